@@ -1,0 +1,59 @@
+//! The reference row: 151 bytes as JSON and 81 as CSV, from 100,000 users on a million URLs.
+
+use std::io::Write;
+
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+
+pub const COLUMNS: &str = "id BIGINT, ts DATETIME, user STRING, url STRING, country STRING, \
+                           latency DOUBLE, status INT, bytes BIGINT";
+
+const COUNTRIES: [&str; 12] =
+    ["US", "CN", "IN", "BR", "DE", "JP", "GB", "FR", "ID", "MX", "NG", "KR"];
+const STATUSES: [u16; 10] = [200, 200, 200, 200, 200, 200, 200, 304, 404, 500];
+const EVENTS_PER_SECOND: u64 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Json,
+    Csv,
+}
+
+/// The same endless sequence of rows in every run.
+pub struct Events {
+    random: fastrand::Rng,
+    id: u64,
+}
+
+impl Events {
+    pub fn new() -> Self {
+        Self { random: fastrand::Rng::with_seed(1), id: 0 }
+    }
+
+    /// A body of the next `rows` rows.
+    pub fn body(&mut self, syntax: Syntax, rows: u64) -> std::io::Result<Vec<u8>> {
+        let mut body = Vec::new();
+        for _ in 0..rows {
+            self.id += 1;
+            let (id, random) = (self.id, &mut self.random);
+            let elapsed = SignedDuration::from_secs((id / EVENTS_PER_SECOND) as i64);
+            let at = DateTime::constant(2026, 1, 1, 0, 0, 0, 0) + elapsed;
+            let (date, time, user, page) =
+                (at.date(), at.time(), random.u32(..100_000), random.u32(..1_000_000));
+            let country = COUNTRIES[random.usize(..COUNTRIES.len())];
+            let latency = f64::from(random.u32(..100_000)) / 100.0;
+            let (status, bytes) = (STATUSES[random.usize(..STATUSES.len())], random.u32(..200_000));
+            match syntax {
+                Syntax::Json => writeln!(
+                    body,
+                    r#"{{"id":{id},"ts":"{date} {time}","user":"user_{user}","url":"/products/{page}/view","country":"{country}","latency":{latency},"status":{status},"bytes":{bytes}}}"#
+                ),
+                Syntax::Csv => writeln!(
+                    body,
+                    "{id},{date} {time},user_{user},/products/{page}/view,{country},{latency},{status},{bytes}"
+                ),
+            }?;
+        }
+        Ok(body)
+    }
+}

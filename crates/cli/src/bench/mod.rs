@@ -1,0 +1,229 @@
+//! `millrace bench`: drives a node in a closed loop, then checks that its table has every row.
+
+mod driver;
+mod events;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use millrace_node::{Config, Node};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use serde::Serialize;
+
+use self::driver::{Plan, Tally};
+use self::events::{Events, Syntax};
+use crate::client::{Client, ROOT_AUTHORIZATION};
+use crate::grid::say;
+
+/// Small requests cycle through bodies with this many rows in all, more than any batch holds.
+const DISTINCT_ROWS: u64 = 200_000;
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Workload {
+    /// One JSON row per request, answered when durable (async merge commit)
+    HttpSmall,
+    /// One JSON row per request, answered when visible (sync merge commit)
+    HttpSync,
+    /// Large JSON Lines bodies, answered when visible
+    BulkJson,
+    /// Large CSV bodies, answered when visible
+    BulkCsv,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    workload: Workload,
+    /// The node to drive [default: one started for the run, in a folder below this one]
+    #[arg(long, env = "MILLRACE_URL")]
+    url: Option<String>,
+    /// How long to go on starting requests
+    #[arg(long, default_value_t = 10.0, value_name = "N")]
+    seconds: f64,
+    /// Requests in flight [default: 256 for http workloads, 1 for bulk]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    connections: Option<u32>,
+    /// Rows per request [default: 1 for http workloads, 2000000 for bulk]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000_000))]
+    rows: Option<u64>,
+    /// Gives each request a label of its own
+    #[arg(long)]
+    labels: bool,
+    /// Prints JSON
+    #[arg(long)]
+    json: bool,
+    /// Saves one request's body, for other programs to load, and does nothing else
+    #[arg(long, value_name = "FILE")]
+    save_body: Option<PathBuf>,
+    /// Only sends requests: for a server that has no tables to create or check
+    #[arg(long, requires = "url")]
+    requests_only: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    workload: Workload,
+    connections: usize,
+    seconds: f64,
+    requests: u64,
+    requests_overloaded: u64,
+    rows: u64,
+    rows_per_second: f64,
+    latency_ms: Latencies,
+}
+
+#[derive(Serialize)]
+struct Latencies {
+    p50: f64,
+    p90: f64,
+    p99: f64,
+    p999: f64,
+    max: f64,
+}
+
+impl Arguments {
+    fn is_bulk(&self) -> bool {
+        matches!(self.workload, Workload::BulkJson | Workload::BulkCsv)
+    }
+
+    fn syntax(&self) -> Syntax {
+        if self.workload == Workload::BulkCsv { Syntax::Csv } else { Syntax::Json }
+    }
+
+    fn rows_per_request(&self) -> u64 {
+        self.rows.unwrap_or(if self.is_bulk() { 2_000_000 } else { 1 })
+    }
+
+    fn plan(&self, authority: &str, database: &str) -> anyhow::Result<Plan> {
+        let headers = match self.workload {
+            Workload::HttpSmall => {
+                "format: json\r\nenable_merge_commit: true\r\nmerge_commit_async: true"
+            }
+            Workload::HttpSync => "format: json\r\nenable_merge_commit: true",
+            Workload::BulkJson => "format: json",
+            Workload::BulkCsv => "column_separator: ,",
+        };
+        let (mut events, rows) = (Events::new(), self.rows_per_request());
+        let bodies = (0..DISTINCT_ROWS.div_ceil(rows)).map(|_| events.body(self.syntax(), rows));
+        Ok(Plan {
+            head: format!(
+                "PUT /api/{database}/events/_stream_load HTTP/1.1\r\nHost: {authority}\r\n\
+                 Authorization: {ROOT_AUTHORIZATION}\r\n{headers}\r\n"
+            ),
+            bodies: bodies.collect::<Result<_, _>>()?,
+            label_prefix: self.labels.then(|| "bench-".into()),
+            connections: self.connections.unwrap_or(if self.is_bulk() { 1 } else { 256 }) as usize,
+            duration: Duration::try_from_secs_f64(self.seconds).context("--seconds")?,
+        })
+    }
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    if let Some(path) = &arguments.save_body {
+        let body = Events::new().body(arguments.syntax(), arguments.rows_per_request())?;
+        return std::fs::write(path, body)
+            .with_context(|| format!("cannot write {}", path.display()));
+    }
+    crate::serve::raise_limits();
+    let report = match &arguments.url {
+        Some(url) => measure(arguments, &Client::new(url))?,
+        None => measure_own_node(arguments)?,
+    };
+    if arguments.json {
+        return say(serde_json::to_string(&report)?);
+    }
+    let Report {
+        connections,
+        seconds,
+        requests,
+        requests_overloaded,
+        rows_per_second,
+        latency_ms,
+        ..
+    } = report;
+    let Latencies { p50, p90, p99, p999, max } = latency_ms;
+    say(format_args!(
+        "{rows_per_second:.0} rows/s: {requests} requests in {seconds:.1} s on {connections} connections, \
+         {requests_overloaded} more refused as overload\n\
+         latency in ms: p50 {p50:.3}, p90 {p90:.3}, p99 {p99:.3}, p99.9 {p999:.3}, max {max:.3}"
+    ))
+}
+
+/// The client keeps the last CPU to itself, if there is more than one.
+fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Report> {
+    let confine_to = |cpus: &[usize]| {
+        let mut set = CpuSet::new();
+        cpus.iter().for_each(|&cpu| set.set(cpu));
+        sched_setaffinity(None, &set)
+    };
+    let cpus = millrace_node::allowed_cpus()?;
+    // Not the system's temporary folder, which may be in memory and sync for free.
+    let folder = tempfile::Builder::new().prefix("millrace-bench-").tempdir_in(".")?;
+    let mut config = Config::default();
+    config.data_dir = folder.path().to_owned();
+    config.http.set_port(0);
+    confine_to(&cpus[..(cpus.len() - 1).max(1)])?;
+    let node = Node::start(&config)?;
+    confine_to(&cpus[cpus.len() - 1..])?;
+    let report = measure(arguments, &Client::new(&node.http_address().to_string()));
+    node.stopper().stop();
+    node.wait()?;
+    report
+}
+
+fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Report> {
+    let database = format!("millrace_bench_{:08x}", fastrand::u32(..));
+    let (plan, rows_per_request) =
+        (arguments.plan(client.authority(), &database)?, arguments.rows_per_request());
+    let tally = if arguments.requests_only {
+        driver::drive(client.authority(), &plan)?
+    } else {
+        client.sql(
+            &format!(
+                "CREATE DATABASE {database}; CREATE TABLE {database}.events ({})",
+                events::COLUMNS
+            ),
+            None,
+        )?;
+        let checked = driver::drive(client.authority(), &plan).and_then(|tally| {
+            await_rows(client, &format!("{database}.events"), tally.acknowledged * rows_per_request)
+                .map(|()| tally)
+        });
+        let dropped = client.sql(&format!("DROP DATABASE {database}"), None);
+        checked.and_then(|tally| dropped.map(|_| tally))?
+    };
+    let Tally { acknowledged, overloaded, elapsed, latencies } = tally;
+    let [p50, p90, p99, p999, max] =
+        [0.5, 0.9, 0.99, 0.999, 1.0].map(|at| latencies.value_at_quantile(at) as f64 / 1e6);
+    let (rows, seconds) = (acknowledged * rows_per_request, elapsed.as_secs_f64());
+    Ok(Report {
+        workload: arguments.workload,
+        connections: plan.connections,
+        seconds,
+        requests: acknowledged,
+        requests_overloaded: overloaded,
+        rows,
+        rows_per_second: rows as f64 / seconds,
+        latency_ms: Latencies { p50, p90, p99, p999, max },
+    })
+}
+
+fn await_rows(client: &Client, table: &str, acknowledged: u64) -> anyhow::Result<()> {
+    let started = Instant::now();
+    loop {
+        let tables = client.status()?.coordinator.tables;
+        let visible =
+            tables.iter().find(|each| each.name == table).context("the table is gone")?.rows;
+        if visible >= acknowledged || started.elapsed() > PUBLISH_TIMEOUT {
+            ensure!(
+                visible == acknowledged,
+                "{acknowledged} rows were acknowledged, but the table has {visible}"
+            );
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

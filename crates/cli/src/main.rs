@@ -1,0 +1,46 @@
+//! The `millrace` command.
+
+mod bench;
+mod client;
+mod grid;
+mod serve;
+mod sql;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Takes many small writes, makes each durable, and publishes them as Delta Lake tables.
+#[derive(Parser)]
+#[command(name = "millrace", version)]
+enum Command {
+    /// Runs a node until SIGTERM or Ctrl-C
+    Serve(serve::Arguments),
+    /// Runs DDL: CREATE, DROP, SHOW, DESCRIBE
+    Sql(sql::Arguments),
+    /// Shows a node's shards, labels and tables
+    Status(status::Arguments),
+    /// Measures a node's throughput and latency
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Sql(arguments) => sql::run(arguments),
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<grid::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Identities that outlive names: a table dropped and made again is another table.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A database's identity. Labels are unique within it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DatabaseId(pub Uuid);
+
+/// A table's identity, which is also its id in Delta Lake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableId(pub Uuid);
+
+/// The start of a [`TableId`], for places where size counts. Unique among a node's live tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableTag(pub u32);
+
+impl TableId {
+    /// The id with these bits.
+    pub const fn from_u128(bits: u128) -> Self {
+        Self(Uuid::from_u128(bits))
+    }
+
+    /// Its short form.
+    pub fn tag(self) -> TableTag {
+        TableTag(self.0.as_fields().0)
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

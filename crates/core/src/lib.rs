@@ -1,0 +1,30 @@
+//! Millrace's decisions, apart from I/O.
+//!
+//! Nothing here reads a clock, a disk or a socket. Each machine takes `now` and an event
+//! (`handle_*`) and says what to do (`poll_*`), so a test can drive the real code from a seed.
+
+mod budget;
+mod cut_schedule;
+mod dispatcher;
+mod id;
+mod label;
+mod label_store;
+mod open_batch;
+mod poll_queue;
+mod slot;
+mod stamp;
+mod txn;
+mod txn_cache;
+
+pub use budget::Budget;
+pub use cut_schedule::{CutPolicy, CutSchedule};
+pub use dispatcher::{Dispatcher, Push, RetryPolicy};
+pub use id::{DatabaseId, TableId, TableTag};
+pub use label::{GeneratedLabel, InvalidLabel, LabelEntry, LabelKey, LabelScope, check_label};
+pub use label_store::{LabelLimits, LabelStore, LabelVerdict};
+pub use open_batch::{Change, Content, Notice, OpenBatch, Slice, Txn, Urgency};
+pub use poll_queue::{PollQueue, PollTarget};
+pub use slot::{Slot, SlotMap};
+pub use stamp::{Stamp, Stamper};
+pub use txn::{TxnId, TxnState};
+pub use txn_cache::{Subscription, TxnCache};

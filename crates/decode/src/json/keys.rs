@@ -1,0 +1,133 @@
+//! Matches a record's keys to columns, expecting each to follow the key that it last followed.
+
+use foldhash::HashMap;
+
+use super::scanner::{Scanned, Scanner};
+use crate::plan::Field;
+
+/// Spellings kept beyond one per field. Past that, a key is looked up each time it comes.
+const SPARE_SPELLINGS: usize = 1024;
+const SPELLING_LENGTH_MAX: usize = 2048;
+const WORD: usize = size_of::<u128>();
+/// Stands before each record's first key.
+pub(super) const START: usize = 0;
+/// Stands for the last key that there was no room to keep.
+const UNKEPT: usize = 1;
+
+/// What a key means.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    Column(usize),
+    /// A field that feeds no column.
+    Dropped,
+    Unknown,
+}
+
+/// One way in which a key was written.
+pub(super) struct Spelling {
+    pub name: Box<[u8]>,
+    pub target: Target,
+    /// The key as it stood in the text, with its quotes and colon.
+    written: Box<[u8]>,
+    /// The start of `written`, to compare in one step.
+    head: u128,
+    head_mask: u128,
+    follower: usize,
+}
+
+impl Spelling {
+    fn new(name: &[u8], written: &[u8], target: Target) -> Self {
+        let (mut head, mut head_mask) = ([0; WORD], [0; WORD]);
+        let length = written.len().min(WORD);
+        head[..length].copy_from_slice(&written[..length]);
+        head_mask[..length].fill(0xff);
+        let (head, head_mask) = (u128::from_le_bytes(head), u128::from_le_bytes(head_mask));
+        Self {
+            name: name.into(),
+            target,
+            written: written.into(),
+            head,
+            head_mask,
+            follower: START,
+        }
+    }
+
+    /// No text starts with this one.
+    fn unmatched(name: &[u8], target: Target) -> Self {
+        Self { head: 1, ..Self::new(name, b"", target) }
+    }
+
+    #[inline(always)]
+    fn starts(&self, text: &[u8]) -> bool {
+        text.first_chunk()
+            .is_some_and(|&head| u128::from_le_bytes(head) & self.head_mask == self.head)
+            && (self.written.len() <= WORD || text.starts_with(&self.written))
+    }
+}
+
+pub(super) struct Keys {
+    /// By name in lower case.
+    fields: HashMap<String, Target>,
+    spellings: Vec<Spelling>,
+    by_written: HashMap<Box<[u8]>, usize>,
+    unescaped: Vec<u8>,
+}
+
+impl Keys {
+    pub fn new(fields: Vec<Field>) -> Self {
+        let entry = |field: Field| {
+            (field.name.to_lowercase(), field.column.map_or(Target::Dropped, Target::Column))
+        };
+        Self {
+            fields: fields.into_iter().map(entry).collect(),
+            spellings: [START, UNKEPT].map(|_| Spelling::unmatched(b"", Target::Unknown)).into(),
+            by_written: HashMap::default(),
+            unescaped: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, spelling: usize) -> &Spelling {
+        &self.spellings[spelling]
+    }
+
+    /// Takes the key after the one spelled as `previous`, and returns its spelling.
+    #[inline(always)]
+    pub fn read(&mut self, scanner: &mut Scanner<'_>, previous: usize) -> Scanned<usize> {
+        scanner.peek()?;
+        let expected = self.spellings[previous].follower;
+        let spelling = &self.spellings[expected];
+        if spelling.starts(&scanner.input[scanner.position..]) {
+            scanner.position += spelling.written.len();
+            return Ok(expected);
+        }
+        let found = self.look_up(scanner)?;
+        self.spellings[previous].follower = found;
+        Ok(found)
+    }
+
+    fn look_up(&mut self, scanner: &mut Scanner<'_>) -> Scanned<usize> {
+        let start = scanner.position;
+        let name = scanner.key(&mut self.unescaped)?;
+        let written = &scanner.input[start..scanner.position];
+        if let Some(&known) = self.by_written.get(written) {
+            return Ok(known);
+        }
+        let lower_case = String::from_utf8_lossy(name).to_lowercase();
+        let target = self.fields.get(&lower_case).copied().unwrap_or(Target::Unknown);
+        if self.spellings.len() > self.fields.len() + SPARE_SPELLINGS
+            || written.len() > SPELLING_LENGTH_MAX
+        {
+            self.spellings[UNKEPT] = Spelling::unmatched(name, target);
+            return Ok(UNKEPT);
+        }
+        self.by_written.insert(written.into(), self.spellings.len());
+        self.spellings.push(Spelling::new(name, written, target));
+        Ok(self.spellings.len() - 1)
+    }
+
+    /// Whether two spellings are surely the same key.
+    pub fn is_same_key(&self, first: usize, second: usize) -> bool {
+        first != UNKEPT && self.spellings[first].name == self.spellings[second].name
+    }
+}

@@ -1,0 +1,60 @@
+//! Accepts connections and deals them to the shards in turn.
+//!
+//! One plain listener, unlike one per shard with `SO_REUSEPORT`, spreads few connections evenly,
+//! and makes a second node on the same port fail instead of taking half of them.
+
+use std::io::{self, ErrorKind};
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+use crate::context::Context;
+use crate::messages::ToShard;
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const LISTEN_BACKLOG: i32 = 65_535;
+const ERROR_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Acceptor {
+    socket: Socket,
+    pub address: SocketAddr,
+}
+
+impl Acceptor {
+    /// Connections wait in the kernel until [`Self::run`].
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit it.
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(LISTEN_BACKLOG)?;
+        let address = socket.local_addr()?.as_socket().unwrap_or(address);
+        Ok(Self { socket, address })
+    }
+
+    /// Blocks until [`Self::stop`].
+    pub fn run(&self, context: &Context) {
+        for shard in context.shards.iter().cycle() {
+            match self.socket.accept() {
+                Ok((socket, _)) => shard.send_blocking(ToShard::Connection(socket.into())),
+                Err(error) if error.kind() == ErrorKind::InvalidInput => return,
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::Interrupted | ErrorKind::ConnectionAborted
+                    ) => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    std::thread::sleep(ERROR_PAUSE);
+                }
+            }
+        }
+    }
+
+    /// On Linux this makes `accept` fail with `EINVAL`, also where it is blocked.
+    pub fn stop(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}

@@ -1,0 +1,213 @@
+//! A node's settings. `docs/configuration.md` describes them for users.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use millrace_core::{CutPolicy, LabelLimits, RetryPolicy, Slot};
+use serde::Deserialize;
+
+use crate::NodeError;
+
+const DAY_MS: u64 = 86_400_000;
+
+/// All settings of a node, in the shape of its TOML file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// Holds the log and the catalog.
+    pub data_dir: PathBuf,
+    /// Holds the tables; `tables` in the data folder by default.
+    pub warehouse: Option<PathBuf>,
+    /// The HTTP address. Port 0 picks a free port.
+    pub http: SocketAddr,
+    /// The address kept for the native protocol. Nothing listens on it.
+    pub listen: SocketAddr,
+    /// The number of shards; by default, one per CPU that the process may use.
+    pub shards: Option<usize>,
+    /// Whether each shard stays on one of those CPUs.
+    pub pin_shards: bool,
+    /// Marks this site's writes in the log.
+    pub cluster_id: u16,
+    /// The memory budget; by default 512 MiB and 1 GiB per shard, up to half of the machine's.
+    pub memory_mib: Option<usize>,
+    /// How long a write may wait for room before it is refused.
+    pub admission_wait_ms: u64,
+    /// Further connections are answered with 503 and closed.
+    pub connections_max: usize,
+    /// When batches are cut.
+    pub batch: BatchConfig,
+    /// How long labels are remembered.
+    pub labels: LabelConfig,
+    /// The write-ahead log.
+    pub log: LogConfig,
+    /// How requests learn that their rows are visible.
+    pub waiters: WaiterConfig,
+}
+
+/// When batches are cut.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct BatchConfig {
+    /// The pause after a table's commit.
+    pub interval_ms: u64,
+    /// A batch of this size is cut at once.
+    pub size_mib: usize,
+    /// Intervals stretch to keep all tables together near this rate.
+    pub commits_per_second: u32,
+}
+
+/// How long labels are remembered.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LabelConfig {
+    /// Older labels are forgotten.
+    pub retention_seconds: u64,
+    /// Past this many, the oldest are forgotten early.
+    pub count_max: usize,
+}
+
+/// The write-ahead log.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LogConfig {
+    /// The size of each of its files.
+    pub segment_mib: usize,
+}
+
+/// How requests learn that their rows are visible.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WaiterConfig {
+    /// Attempts to push each state. With 0, every push is dropped and polls do the work.
+    pub push_attempts: u32,
+    /// The pause between those attempts.
+    pub push_retry_ms: u64,
+    /// The pause before each poll.
+    pub poll_interval_ms: u64,
+    /// States without waiters that each shard keeps.
+    pub cache_entries: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: "millrace-data".into(),
+            warehouse: None,
+            http: (Ipv4Addr::LOCALHOST, 8040).into(),
+            listen: (Ipv4Addr::LOCALHOST, 8060).into(),
+            shards: None,
+            pin_shards: true,
+            cluster_id: 1,
+            memory_mib: None,
+            admission_wait_ms: 10_000,
+            connections_max: 16_384,
+            batch: BatchConfig::default(),
+            labels: LabelConfig::default(),
+            log: LogConfig::default(),
+            waiters: WaiterConfig::default(),
+        }
+    }
+}
+
+impl Default for BatchConfig {
+    fn default() -> Self {
+        Self { interval_ms: 200, size_mib: 128, commits_per_second: 500 }
+    }
+}
+
+impl Default for LabelConfig {
+    fn default() -> Self {
+        Self { retention_seconds: 3 * 86_400, count_max: 10_000_000 }
+    }
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self { segment_mib: 16 }
+    }
+}
+
+impl Default for WaiterConfig {
+    fn default() -> Self {
+        Self { push_attempts: 4, push_retry_ms: 200, poll_interval_ms: 2000, cache_entries: 1024 }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), NodeError> {
+        let ranges: [(&str, u64, RangeInclusive<u64>); _] = [
+            ("shards", self.shards.unwrap_or(1) as u64, 1..=Slot::COUNT as u64),
+            ("cluster_id", self.cluster_id.into(), 1..=u16::MAX.into()),
+            ("memory_mib", self.memory_mib.unwrap_or(1) as u64, 1..=1 << 30),
+            ("admission_wait_ms", self.admission_wait_ms, 0..=DAY_MS),
+            ("connections_max", self.connections_max as u64, 1..=1 << 24),
+            ("batch.interval_ms", self.batch.interval_ms, 0..=DAY_MS),
+            ("batch.size_mib", self.batch.size_mib as u64, 1..=1 << 16),
+            ("batch.commits_per_second", self.batch.commits_per_second.into(), 1..=1 << 24),
+            ("labels.retention_seconds", self.labels.retention_seconds, 1..=1 << 32),
+            ("labels.count_max", self.labels.count_max as u64, 1..=1 << 31),
+            ("log.segment_mib", self.log.segment_mib as u64, 1..=1024),
+            ("waiters.push_retry_ms", self.waiters.push_retry_ms, 1..=DAY_MS),
+            ("waiters.poll_interval_ms", self.waiters.poll_interval_ms, 1..=DAY_MS),
+            ("waiters.cache_entries", self.waiters.cache_entries as u64, 1..=1 << 24),
+        ];
+        let refuse = |cause| Err(NodeError::Config(cause));
+        if let Some((name, value, range)) =
+            ranges.iter().find(|(_, value, range)| !range.contains(value))
+        {
+            return refuse(format!(
+                "{name} must be {} to {}, not {value}",
+                range.start(),
+                range.end()
+            ));
+        }
+        if let Some(address) = [self.http, self.listen].iter().find(|each| !each.ip().is_loopback())
+        {
+            return refuse(format!(
+                "{address} is not a loopback address, and root has no password"
+            ));
+        }
+        if self.warehouse().to_string_lossy().contains("://") {
+            return refuse("the warehouse must be a local folder".into());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn warehouse(&self) -> PathBuf {
+        self.warehouse.clone().unwrap_or_else(|| self.data_dir.join("tables"))
+    }
+
+    pub(crate) fn log_folder(&self) -> PathBuf {
+        self.data_dir.join("log")
+    }
+
+    pub(crate) fn segment_size(&self) -> usize {
+        self.log.segment_mib << 20
+    }
+
+    pub(crate) fn cut_policy(&self) -> CutPolicy {
+        let BatchConfig { interval_ms, size_mib, commits_per_second } = self.batch;
+        CutPolicy {
+            interval: Duration::from_millis(interval_ms),
+            batch_bytes: size_mib << 20,
+            commits_per_second,
+        }
+    }
+
+    pub(crate) fn label_limits(&self) -> LabelLimits {
+        let retention = Duration::from_secs(self.labels.retention_seconds);
+        LabelLimits { retention, count_max: self.labels.count_max }
+    }
+
+    pub(crate) fn retry_policy(&self) -> RetryPolicy {
+        let interval = Duration::from_millis(self.waiters.push_retry_ms);
+        RetryPolicy { attempts: self.waiters.push_attempts, interval }
+    }
+}

@@ -1,0 +1,33 @@
+//! What all threads of a node share. None of it changes, but for the mailboxes.
+
+use std::sync::Arc;
+
+use millrace_core::SlotMap;
+use millrace_wal::LogError;
+
+use crate::memory_plan::MemoryPlan;
+use crate::messages::{ToCoordinator, ToShard};
+use crate::runtime::blocking_pool::BlockingPool;
+use crate::runtime::clock::Clock;
+use crate::runtime::mailbox::Mailbox;
+use crate::runtime::threads::Alarm;
+use crate::sink::Sink;
+use crate::{Config, NodeError};
+
+pub(crate) struct Context {
+    pub config: Config,
+    pub memory: MemoryPlan,
+    pub slots: SlotMap,
+    pub clock: Clock,
+    pub shards: Vec<Mailbox<ToShard>>,
+    pub coordinator: Mailbox<ToCoordinator>,
+    pub sink: Arc<dyn Sink>,
+    pub pool: BlockingPool,
+    pub alarm: Alarm,
+}
+
+impl Config {
+    pub(crate) fn log_error(&self, cause: impl Into<LogError>) -> NodeError {
+        NodeError::Log { folder: self.log_folder(), cause: cause.into() }
+    }
+}

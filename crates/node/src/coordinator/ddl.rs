@@ -1,0 +1,210 @@
+//! Carries out SQL statements.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use millrace_core::{DatabaseId, TableId};
+use millrace_schema::{Column, DefaultValue, Statement, Table, TableName, TableSpec};
+use uuid::Uuid;
+
+use super::publisher::Publisher;
+use super::{Coordinator, HUNG_TABLE_WAIT};
+use crate::catalog::{CatalogStore, Entry};
+use crate::messages::{CatalogChange, ToShard};
+use crate::recovery::TableSeed;
+use crate::runtime::within;
+use crate::sink::SinkError;
+
+/// Each table costs memory on every shard.
+const TABLE_COUNT_MAX: usize = 100_000;
+
+/// The rows of the last `SHOW`, and the notes of all statements.
+#[derive(Debug, Default)]
+pub(crate) struct SqlOutput {
+    pub columns: Vec<&'static str>,
+    pub rows: Vec<Vec<Option<String>>>,
+    pub notes: Vec<String>,
+}
+
+impl SqlOutput {
+    fn show<const N: usize>(
+        &mut self,
+        columns: [&'static str; N],
+        rows: impl IntoIterator<Item = [Option<String>; N]>,
+    ) {
+        self.columns = columns.into();
+        self.rows = rows.into_iter().map(Vec::from).collect();
+    }
+}
+
+fn describe(column: &Column) -> [Option<String>; 5] {
+    let default = column.default.as_ref().map(|default| match default {
+        DefaultValue::Literal(text) => text.clone(),
+        DefaultValue::CurrentTimestamp => "CURRENT_TIMESTAMP".into(),
+        DefaultValue::Uuid => "uuid()".into(),
+    });
+    let nullable = if column.nullable { "YES" } else { "NO" };
+    [
+        Some(column.name.clone()),
+        Some(column.column_type.to_string()),
+        Some(nullable.into()),
+        default,
+        column.comment.clone(),
+    ]
+}
+
+impl Coordinator {
+    /// Stops at the first statement that fails. Those before it stand.
+    pub(super) async fn execute(&self, statements: Vec<Statement>) -> Result<SqlOutput, String> {
+        let _turn = self.ddl_turn.acquire_permit(1).await.map_err(|error| error.to_string())?;
+        let (mut output, is_script) = (SqlOutput::default(), statements.len() > 1);
+        for (index, statement) in statements.into_iter().enumerate() {
+            self.execute_one(statement, &mut output).await.map_err(|error| match is_script {
+                true => format!("statement {}: {error}", index + 1),
+                false => error.to_string(),
+            })?;
+        }
+        Ok(output)
+    }
+
+    async fn execute_one(
+        &self,
+        statement: Statement,
+        output: &mut SqlOutput,
+    ) -> Result<(), SinkError> {
+        match statement {
+            Statement::CreateDatabase { name, if_not_exists } => match self.database(&name) {
+                Ok(_) if if_not_exists => {}
+                Ok(_) => return Err(format!("database {name} already exists").into()),
+                Err(_) => self.create_database(name).await?,
+            },
+            Statement::DropDatabase { name, if_exists } => match self.database(&name) {
+                Err(_) if if_exists => {}
+                found => self.drop_database(name, found?).await?,
+            },
+            Statement::CreateTable { spec, if_not_exists, notes } => {
+                match self.named_table(&spec.name) {
+                    Ok(_) if if_not_exists => {}
+                    Ok(_) => return Err(format!("table {} already exists", spec.name).into()),
+                    Err(_) => {
+                        self.create_table(spec).await?;
+                        output.notes.extend(notes);
+                    }
+                }
+            }
+            Statement::DropTable { name, if_exists } => match self.named_table(&name) {
+                Err(_) if if_exists => {}
+                found => self.drop_table(found?).await?,
+            },
+            Statement::ShowDatabases => output.show(
+                ["Database"],
+                self.databases.borrow().keys().map(|name| [Some(name.clone())]),
+            ),
+            Statement::ShowTables { database } => {
+                let tables = self.tables_in(self.database(&database)?);
+                output.show(
+                    ["Table"],
+                    tables.iter().map(|each| [Some(each.table.spec.name.table.clone())]),
+                );
+            }
+            Statement::ShowCreateTable { name } => {
+                let ddl = self.named_table(&name)?.table.spec.to_string();
+                output.show(["Table", "Create Table"], [[Some(name.table), Some(ddl)]]);
+            }
+            Statement::ShowColumns { name } => {
+                let publisher = self.named_table(&name)?;
+                output.show(
+                    ["Field", "Type", "Null", "Default", "Comment"],
+                    publisher.table.spec.columns.iter().map(describe),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn database(&self, name: &str) -> Result<DatabaseId, String> {
+        self.databases.borrow().get(name).copied().ok_or_else(|| format!("unknown database {name}"))
+    }
+
+    fn named_table(&self, name: &TableName) -> Result<Rc<Publisher>, String> {
+        self.database(&name.database)?;
+        self.tables_by_name
+            .borrow()
+            .get(name)
+            .cloned()
+            .ok_or_else(|| format!("unknown table {name}"))
+    }
+
+    fn tables_in(&self, database: DatabaseId) -> Vec<Rc<Publisher>> {
+        self.all_tables().into_iter().filter(|each| each.table.database == database).collect()
+    }
+
+    async fn in_store<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&CatalogStore) -> T + Send + 'static,
+    ) -> T {
+        let store = self.store.clone();
+        self.context.pool.run(move || job(&store)).await
+    }
+
+    /// When this returns, every shard has the change.
+    async fn announce(&self, change: CatalogChange) {
+        let _ = self.ask_all_shards(|reply| ToShard::Catalog(change.clone(), reply)).await;
+    }
+
+    async fn create_database(&self, name: String) -> Result<(), SinkError> {
+        let id = DatabaseId(Uuid::new_v4());
+        let entry = Entry::Database { name: name.clone(), id };
+        self.in_store(move |store| store.put(&entry)).await?;
+        self.databases.borrow_mut().insert(name.clone(), id);
+        self.announce(CatalogChange::AddDatabase(name, id)).await;
+        Ok(())
+    }
+
+    async fn drop_database(&self, name: String, id: DatabaseId) -> Result<(), SinkError> {
+        for publisher in self.tables_in(id) {
+            self.drop_table(publisher).await?;
+        }
+        let entry = Entry::Database { name: name.clone(), id };
+        self.in_store(move |store| store.remove(&entry)).await?;
+        self.databases.borrow_mut().remove(&name);
+        self.announce(CatalogChange::RemoveDatabase(name)).await;
+        Ok(())
+    }
+
+    async fn create_table(&self, spec: TableSpec) -> Result<(), SinkError> {
+        let database = self.database(&spec.name.database)?;
+        millrace_decode::check_defaults(&spec)?;
+        if self.tables_by_tag.borrow().len() >= TABLE_COUNT_MAX {
+            return Err(format!("a node has at most {TABLE_COUNT_MAX} tables").into());
+        }
+        let id = loop {
+            let id = TableId(Uuid::new_v4());
+            if !self.tables_by_tag.borrow().contains_key(&id.tag()) {
+                break id;
+            }
+        };
+        let table = Arc::new(Table { id, database, schema_version: 0, spec });
+        let created = table.clone();
+        self.in_store(move |store| store.create_table(&created)).await?;
+        self.add_table(TableSeed { table: table.clone(), committer: None, unfinished: None });
+        self.announce(CatalogChange::AddTable(table)).await;
+        Ok(())
+    }
+
+    async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
+        // Requests that came before the statement get their answer first.
+        self.flush(std::slice::from_ref(&publisher)).await;
+        let table = publisher.table.clone();
+        let entry = Entry::Doomed(table.clone());
+        self.in_store(move |store| store.put(&entry)).await?;
+        self.announce(CatalogChange::RemoveTable(table.id)).await;
+        self.schedule.borrow_mut().remove_table(table.id);
+        self.tables_by_name.borrow_mut().remove(&table.spec.name);
+        self.tables_by_tag.borrow_mut().remove(&table.id.tag());
+        within(HUNG_TABLE_WAIT, publisher.retire()).await;
+        let destroyed = self.in_store(move |store| store.destroy_table(&table)).await;
+        Ok(destroyed
+            .map_err(|error| format!("the table is dropped, but its files remain: {error}"))?)
+    }
+}

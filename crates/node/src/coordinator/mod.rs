@@ -1,0 +1,230 @@
+//! The coordinator: owns the catalog, cuts batches, and makes one commit per batch.
+//!
+//! It runs on an executor of its own, so that a saturated shard cannot delay a commit. Calls that
+//! block go to the side threads.
+
+mod ddl;
+mod publisher;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use glommio::sync::Semaphore;
+use millrace_core::{
+    CutSchedule, DatabaseId, Dispatcher, GeneratedLabel, LabelScope, Notice, Push, Slice, Stamp,
+    TableId, TableTag, TxnState,
+};
+use millrace_protocol::Message;
+use millrace_schema::TableName;
+use millrace_wal::ArchiveUsage;
+
+pub(crate) use self::ddl::SqlOutput;
+use self::publisher::Publisher;
+use crate::catalog::CatalogStore;
+use crate::context::Context;
+use crate::messages::{ToCoordinator, ToShard};
+use crate::recovery::{CoordinatorSeed, TableSeed};
+use crate::runtime::condition::Condition;
+use crate::runtime::mailbox::{Reply, Stopped};
+use crate::runtime::{join_all, spawn, within};
+use crate::status::CoordinatorStatus;
+
+/// How long a start, a stop or a DDL waits for a table that neither commits nor fails.
+const HUNG_TABLE_WAIT: Duration = Duration::from_secs(30);
+
+pub(crate) const TABLE_DROPPED: &str = "the table was dropped";
+
+struct Coordinator {
+    context: Arc<Context>,
+    store: CatalogStore,
+    databases: RefCell<BTreeMap<String, DatabaseId>>,
+    tables_by_name: RefCell<BTreeMap<TableName, Rc<Publisher>>>,
+    tables_by_tag: RefCell<HashMap<TableTag, Rc<Publisher>>>,
+    /// Statements that change the catalog run one at a time.
+    ddl_turn: Semaphore,
+    schedule: RefCell<CutSchedule>,
+    dispatcher: RefCell<Dispatcher>,
+    /// The schedule or the dispatcher may be due at another time.
+    timers_changed: Condition,
+    log_usage: Cell<ArchiveUsage>,
+}
+
+/// Serves until the mailbox is closed.
+pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
+    let coordinator = Rc::new(Coordinator {
+        store: seed.store,
+        databases: RefCell::new(seed.databases.into_iter().collect()),
+        tables_by_name: RefCell::default(),
+        tables_by_tag: RefCell::default(),
+        ddl_turn: Semaphore::new(1),
+        schedule: RefCell::new(CutSchedule::new(context.config.cut_policy())),
+        dispatcher: RefCell::new(Dispatcher::new(context.config.retry_policy())),
+        timers_changed: Condition::default(),
+        log_usage: Cell::default(),
+        context,
+    });
+    seed.tables.into_iter().for_each(|table| coordinator.add_table(table));
+    let _timers = glommio::spawn_local(coordinator.clone().run_timers());
+    while let Some(message) = coordinator.context.coordinator.receive().await {
+        coordinator.handle(message);
+        glommio::yield_if_needed().await;
+    }
+}
+
+impl Coordinator {
+    fn handle(self: &Rc<Self>, message: ToCoordinator) {
+        let this = self.clone();
+        match message {
+            ToCoordinator::Notice(table, notice) => self.handle_notice(table, notice),
+            ToCoordinator::Poll(frame, reply) => self.answer_poll(&frame, reply),
+            ToCoordinator::QueryWrite(label, reply) => drop(reply.send(self.state_of(label))),
+            ToCoordinator::Sql(statements, reply) => {
+                spawn(async move { drop(reply.send(this.execute(statements).await)) })
+            }
+            ToCoordinator::Positions(reply) => {
+                drop(reply.send(
+                    self.all_tables().iter().map(|each| (each.table.id, each.position())).collect(),
+                ));
+            }
+            ToCoordinator::LogUsage(usage) => self.log_usage.set(usage),
+            ToCoordinator::Status(reply) => drop(reply.send(self.status())),
+            ToCoordinator::Flush(reply) => spawn(async move {
+                this.flush(&this.all_tables()).await;
+                let _ = reply.send(());
+            }),
+        }
+    }
+
+    fn add_table(&self, seed: TableSeed) {
+        let publisher = Rc::new(Publisher::new(seed));
+        let table = &publisher.table;
+        self.schedule.borrow_mut().add_table(table.id, table.spec.properties.commit_interval());
+        self.tables_by_name.borrow_mut().insert(table.spec.name.clone(), publisher.clone());
+        self.tables_by_tag.borrow_mut().insert(table.id.tag(), publisher.clone());
+    }
+
+    fn table(&self, id: TableId) -> Option<Rc<Publisher>> {
+        self.tables_by_tag.borrow().get(&id.tag()).filter(|each| each.table.id == id).cloned()
+    }
+
+    fn all_tables(&self) -> Vec<Rc<Publisher>> {
+        self.tables_by_name.borrow().values().cloned().collect()
+    }
+
+    fn handle_notice(&self, table: TableId, notice: Notice) {
+        self.schedule.borrow_mut().handle_notice(table, notice);
+        self.timers_changed.notify();
+    }
+
+    /// Cuts the tables now, and waits until each has published or stalled.
+    async fn flush(&self, tables: &[Rc<Publisher>]) {
+        let now = self.context.clock.now();
+        for publisher in tables {
+            self.handle_notice(publisher.table.id, Notice { new_bytes: 0, deadline: now });
+        }
+        let all_settled = async {
+            for publisher in tables {
+                publisher.await_settled(now).await;
+            }
+        };
+        within(HUNG_TABLE_WAIT, all_settled).await;
+    }
+
+    async fn run_timers(self: Rc<Self>) {
+        let clock = &self.context.clock;
+        let next_due = || {
+            self.schedule
+                .borrow()
+                .next_due()
+                .into_iter()
+                .chain(self.dispatcher.borrow().next_due())
+                .min()
+        };
+        loop {
+            self.timers_changed.until_due(clock, next_due).await;
+            let now = clock.now();
+            self.dispatcher.borrow_mut().retry_due(now, |push| self.try_push(push));
+            let tables: Arc<[_]> =
+                std::iter::from_fn(|| self.schedule.borrow_mut().poll_due(now)).collect();
+            if !tables.is_empty() {
+                spawn(self.clone().cut(now, tables));
+            }
+        }
+    }
+
+    /// Collects each table's batch up to `stamp` from all shards, and publishes the batches.
+    async fn cut(self: Rc<Self>, stamp: Stamp, tables: Arc<[TableId]>) {
+        let ask = |reply| ToShard::Cut(stamp, tables.clone(), reply);
+        let Ok(handovers) = self.ask_all_shards(ask).await else { return };
+        let mut batches = HashMap::<TableId, Vec<(usize, Slice)>>::default();
+        for (shard, slices) in handovers.into_iter().enumerate() {
+            slices
+                .into_iter()
+                .for_each(|(table, slice)| batches.entry(table).or_default().push((shard, slice)));
+        }
+        for &id in tables.iter() {
+            spawn(self.clone().publish(id, stamp, batches.remove(&id).unwrap_or_default()));
+        }
+    }
+
+    async fn ask_all_shards<T: 'static>(
+        &self,
+        message: impl Fn(Reply<T>) -> ToShard,
+    ) -> Result<Vec<T>, Stopped> {
+        let calls = (0..self.context.shards.len()).map(|shard| {
+            let (reply, answer) = futures_channel::oneshot::channel();
+            let (context, message) = (self.context.clone(), message(reply));
+            async move {
+                context.shards[shard].send(message).await;
+                answer.await.map_err(|_| Stopped)
+            }
+        });
+        join_all(calls).await.into_iter().collect()
+    }
+
+    fn push(&self, push: Push) {
+        self.dispatcher
+            .borrow_mut()
+            .dispatch(push, self.context.clock.now(), |push| self.try_push(push));
+        self.timers_changed.notify();
+    }
+
+    fn try_push(&self, push: &Push) -> bool {
+        let shard = &self.context.shards[self.context.slots.owner(push.txn.slot())];
+        shard.try_send(ToShard::Push(Message::TxnStateUpdate(push.clone()).encode())).is_ok()
+    }
+
+    /// A frame that is no poll gets no answer, which the asker counts as a failure.
+    fn answer_poll(&self, frame: &[u8], reply: Reply<Bytes>) {
+        let Ok(Message::TxnStatePoll(target)) = Message::decode(frame) else { return };
+        let state = match self.table(target.table) {
+            Some(publisher) => publisher.state(target.opened, LabelScope::Request),
+            None => TxnState::Aborted(TABLE_DROPPED.into()),
+        };
+        let _ = reply.send(Message::TxnStateUpdate(Push { txn: target.txn, state }).encode());
+    }
+
+    /// `None` if there is no such table, or no such time yet.
+    fn state_of(&self, label: GeneratedLabel) -> Option<TxnState> {
+        let tables = self.tables_by_tag.borrow();
+        let publisher =
+            tables.get(&label.table).filter(|_| label.stamp <= self.context.clock.now())?;
+        Some(publisher.state(label.stamp, label.scope))
+    }
+
+    fn status(&self) -> CoordinatorStatus {
+        let (dispatcher, usage) = (self.dispatcher.borrow(), self.log_usage.get());
+        CoordinatorStatus {
+            tables: self.all_tables().iter().map(|each| each.status(&*self.context.sink)).collect(),
+            pushes_sent: dispatcher.sent(),
+            pushes_dropped: dispatcher.dropped(),
+            log_label_bytes: usage.label_bytes as u64,
+            log_held_bytes: usage.held_bytes as u64,
+        }
+    }
+}

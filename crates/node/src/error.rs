@@ -1,0 +1,47 @@
+//! Why a node did not start, or stopped.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use millrace_wal::LogError;
+
+/// A failure of the whole node. Acknowledged writes are safe, unless it says a file is damaged.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NodeError {
+    /// A setting is not usable. Change it.
+    #[error("{0}")]
+    Config(String),
+    /// Stop the other node, or choose another data folder.
+    #[error("another Millrace node is using {}", .0.display())]
+    DataFolderInUse(PathBuf),
+    /// Stop what holds the port, or choose another.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address asked for.
+        address: SocketAddr,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// The log cannot be read, or written.
+    #[error("in the log folder {}: {cause}", folder.display())]
+    Log {
+        /// Where the log is.
+        folder: PathBuf,
+        /// What is wrong with it.
+        cause: LogError,
+    },
+    /// The kernel does not offer what a shard needs.
+    #[error(
+        "cannot start an io_uring executor: {0}. Millrace needs Linux 5.8 or later, io_uring \
+         allowed (Docker's default profile blocks it), and 512 KiB of locked memory per shard"
+    )]
+    Executor(String),
+    /// A file other than the log could not be used. The error names it.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A bug. Starting the node again recovers.
+    #[error("the thread {0} panicked")]
+    Panicked(String),
+}

@@ -1,0 +1,154 @@
+//! One client's socket, with the buffers on either side of it.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::time::{Duration, Instant};
+
+use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use glommio::net::TcpStream;
+
+use super::head::{Framing, HEADER_COUNT_MAX, Head, Rejection};
+use super::response::{Response, Status};
+
+const BUFFER_SIZE: usize = 2048;
+/// Room for a `columns` header that names thousands.
+const HEAD_SIZE_MAX: usize = 128 << 10;
+/// The longest silence in the middle of a request or a response.
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+const LINGER_TIME_MAX: Duration = Duration::from_secs(60);
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    input: Vec<u8>,
+    start: usize,
+    end: usize,
+    output: Vec<u8>,
+}
+
+impl Connection {
+    pub fn new(stream: std::net::TcpStream) -> io::Result<Self> {
+        let stream = TcpStream::from(socket2::Socket::from(stream));
+        stream.set_write_timeout(Some(STALL_TIMEOUT))?;
+        Ok(Self { stream, input: vec![0; BUFFER_SIZE], start: 0, end: 0, output: Vec::new() })
+    }
+
+    /// Bytes that were received and not yet taken.
+    pub fn buffered(&self) -> &[u8] {
+        &self.input[self.start..self.end]
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    /// Adds to the buffered bytes. Returns false if the client has closed its side.
+    pub async fn receive(&mut self, patience: Option<Duration>) -> io::Result<bool> {
+        self.input.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        if self.end == self.input.len() {
+            self.input.resize(self.end * 2, 0);
+        } else if self.end == 0 && self.input.len() > BUFFER_SIZE {
+            self.input = vec![0; BUFFER_SIZE];
+        }
+        self.stream.set_read_timeout(patience)?;
+        let count = self.stream.read(&mut self.input[self.end..]).await?;
+        self.end += count;
+        Ok(count > 0)
+    }
+
+    /// Takes buffered bytes or, if there are none, reads from the socket without a copy.
+    pub async fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let count = self.buffered().len().min(out.len());
+        if count == 0 {
+            self.stream.set_read_timeout(Some(STALL_TIMEOUT))?;
+            return self.stream.read(out).await;
+        }
+        out[..count].copy_from_slice(&self.buffered()[..count]);
+        self.consume(count);
+        Ok(count)
+    }
+
+    /// Reads the next request's head and passes it to `interpret`. `None` if there is none.
+    pub async fn read_head<T>(
+        &mut self,
+        interpret: impl Fn(&Head<'_>) -> T,
+    ) -> io::Result<Option<Result<(T, Framing), Rejection>>> {
+        loop {
+            if let Some(parsed) = self.parse_head(&interpret).transpose() {
+                return Ok(Some(parsed));
+            }
+            let patience = (!self.buffered().is_empty()).then_some(STALL_TIMEOUT);
+            if !self.receive(patience).await? {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn parse_head<T>(
+        &mut self,
+        interpret: impl Fn(&Head<'_>) -> T,
+    ) -> Result<Option<(T, Framing)>, Rejection> {
+        if self.buffered().is_empty() {
+            return Ok(None);
+        }
+        let mut headers = [const { MaybeUninit::uninit() }; HEADER_COUNT_MAX];
+        let mut request = httparse::Request::new(&mut []);
+        let too_large = || {
+            let limits =
+                format!("{HEADER_COUNT_MAX} headers and {} KiB of them", HEAD_SIZE_MAX >> 10);
+            Err((Status::HeadTooLarge, format!("a request has at most {limits}")))
+        };
+        let size = match request.parse_with_uninit_headers(self.buffered(), &mut headers) {
+            Ok(httparse::Status::Complete(size)) => size,
+            Ok(httparse::Status::Partial) if self.buffered().len() < HEAD_SIZE_MAX => {
+                return Ok(None);
+            }
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                return too_large();
+            }
+            Err(error) => return Err((Status::BadRequest, format!("malformed HTTP: {error}"))),
+        };
+        let head = Head::new(&request);
+        let framing = head.framing(request.version == Some(0))?;
+        let interpreted = interpret(&head);
+        self.consume(size);
+        Ok(Some((interpreted, framing)))
+    }
+
+    pub async fn send_continue(&mut self) -> io::Result<()> {
+        self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await
+    }
+
+    pub async fn send(
+        &mut self,
+        response: &Response,
+        request: &Framing,
+        goes_on: bool,
+    ) -> io::Result<()> {
+        self.output.clear();
+        self.output.shrink_to(BUFFER_SIZE);
+        response.write(&mut self.output, request, goes_on);
+        self.stream.write_all(&self.output).await
+    }
+
+    pub async fn send_and_close(&mut self, response: &Response) -> io::Result<()> {
+        self.send(response, &Framing::default(), false).await?;
+        self.linger().await
+    }
+
+    /// Discards what the client still sends. Closing with unread input would reset the
+    /// connection, and a client that sends its whole body first would never see the response.
+    pub async fn linger(&mut self) -> io::Result<()> {
+        self.stream.shutdown(Shutdown::Write).await?;
+        self.stream.set_read_timeout(Some(LINGER_SILENCE))?;
+        let started = Instant::now();
+        while self.stream.read(&mut self.input).await? > 0 && started.elapsed() < LINGER_TIME_MAX {
+            // Only a client that really goes on sending is worth a larger buffer.
+            self.input.resize(self.input.len().max(16 * BUFFER_SIZE), 0);
+            glommio::yield_if_needed().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The thread that owns the log folder: it supplies the shards with segments and frees old ones.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, RecvTimeoutError};
+use futures_lite::future::block_on;
+use millrace_wal::{Archive, Folder, LogError, Positions, SegmentId};
+
+use crate::NodeError;
+use crate::context::Context;
+use crate::messages::ToCoordinator;
+use crate::runtime::mailbox::Reply;
+
+/// By this time after its seal nearly all of a segment is published, so little need be copied.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// Past this many sealed segments per shard, they are freed before any other is supplied.
+const SEALED_PER_SHARD_MAX: usize = 16;
+const BUSY_TICK: Duration = Duration::from_millis(250);
+/// Without sealed segments, checkpoints only free held records and old labels.
+const HOLDING_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_INTERVAL: Duration = Duration::from_secs(600);
+
+/// Each shard has one message outstanding at most.
+pub(crate) enum ToKeeper {
+    /// A shard has moved on from `sealed`, and wants `wanted` ready before it needs it.
+    Advance { sealed: Option<SegmentId>, wanted: SegmentId, ready: Reply<()> },
+    /// Ends the thread. With `frees_log`, the shards have ended and all streams are freed.
+    Stop { frees_log: bool },
+}
+
+pub(crate) struct LogKeeper {
+    context: Arc<Context>,
+    archive: Archive<Folder>,
+    sealed: VecDeque<(Instant, SegmentId)>,
+    wanted: VecDeque<(SegmentId, Reply<()>)>,
+    last_checkpoint: Instant,
+    is_failing: bool,
+}
+
+impl LogKeeper {
+    pub fn new(context: Arc<Context>, archive: Archive<Folder>) -> Self {
+        let (sealed, wanted) = Default::default();
+        Self {
+            context,
+            archive,
+            sealed,
+            wanted,
+            last_checkpoint: Instant::now(),
+            is_failing: false,
+        }
+    }
+
+    pub fn run(mut self, inbox: &Receiver<ToKeeper>) -> Result<(), NodeError> {
+        self.report_usage();
+        loop {
+            let is_busy = !self.sealed.is_empty() || !self.wanted.is_empty();
+            match inbox.recv_timeout(if is_busy { BUSY_TICK } else { self.quiet_interval() }) {
+                Ok(ToKeeper::Advance { sealed, wanted, ready }) => {
+                    self.sealed.extend(sealed.map(|segment| (Instant::now(), segment)));
+                    self.wanted.push_back((wanted, ready));
+                }
+                Ok(ToKeeper::Stop { frees_log: true }) => return self.free_log(),
+                Ok(ToKeeper::Stop { .. }) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            match self.work() {
+                Ok(()) => self.is_failing = false,
+                // A full disk, say. Shards refuse writes until it passes.
+                Err(LogError::Io(error)) if !self.is_failing => {
+                    tracing::error!(%error, "cannot maintain the log; trying again");
+                    self.is_failing = true;
+                }
+                Err(LogError::Io(_)) => {}
+                Err(damage) => return Err(self.context.config.log_error(damage)),
+            }
+        }
+    }
+
+    fn quiet_interval(&self) -> Duration {
+        if self.archive.usage().held_bytes > 0 { HOLDING_INTERVAL } else { IDLE_INTERVAL }
+    }
+
+    fn work(&mut self) -> Result<(), LogError> {
+        let is_crowded = self.sealed.len() > SEALED_PER_SHARD_MAX * self.context.slots.shards();
+        if is_crowded || self.is_failing {
+            self.checkpoint(self.sealed.len())?;
+        }
+        while let Some((segment, _)) = self.wanted.front() {
+            self.archive.prepare_segment(*segment)?;
+            if let Some((_, ready)) = self.wanted.pop_front() {
+                let _ = ready.send(());
+            }
+        }
+        let settled =
+            self.sealed.iter().take_while(|(at, _)| at.elapsed() >= SETTLING_TIME).count();
+        let pause = if settled > 0 { BUSY_TICK } else { self.quiet_interval() };
+        if self.last_checkpoint.elapsed() >= pause {
+            self.checkpoint(settled)?;
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, segment_count: usize) -> Result<(), LogError> {
+        let Some(positions) = self.positions() else { return Ok(()) };
+        let segments: Vec<_> =
+            self.sealed.iter().take(segment_count).map(|&(_, segment)| segment).collect();
+        self.archive.checkpoint(&segments, &positions, self.context.clock.now())?;
+        self.sealed.drain(..segment_count);
+        self.last_checkpoint = Instant::now();
+        self.report_usage();
+        Ok(())
+    }
+
+    fn free_log(&mut self) -> Result<(), NodeError> {
+        let Some(positions) = self.positions() else { return Ok(()) };
+        let freed = self.archive.recover(&positions, self.context.clock.now());
+        freed.map_err(|cause| self.context.config.log_error(cause))
+    }
+
+    /// `None` if the node is stopping on a failure.
+    fn positions(&self) -> Option<Positions> {
+        block_on(self.context.coordinator.ask_blocking(ToCoordinator::Positions)).ok()
+    }
+
+    fn report_usage(&self) {
+        self.context.coordinator.send_blocking(ToCoordinator::LogUsage(self.archive.usage()));
+    }
+}

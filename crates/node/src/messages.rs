@@ -1,0 +1,84 @@
+//! Everything that crosses between cores.
+
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use millrace_core::{
+    Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Slice, Stamp, TableId, TxnState,
+};
+use millrace_schema::{Statement, Table};
+use millrace_wal::{ArchiveUsage, Positions};
+
+use crate::coordinator::SqlOutput;
+use crate::load::{Receipt, Refusal, Write};
+use crate::runtime::mailbox::{Message, Reply};
+use crate::shard::LabelState;
+use crate::sink::{Part, SinkError};
+use crate::status::{CoordinatorStatus, ShardStatus};
+
+/// A change to the catalog, which each shard has a copy of.
+#[derive(Clone)]
+pub(crate) enum CatalogChange {
+    AddDatabase(String, DatabaseId),
+    RemoveDatabase(String),
+    AddTable(Arc<Table>),
+    RemoveTable(TableId),
+}
+
+pub(crate) enum ToShard {
+    /// A new HTTP connection to serve.
+    Connection(TcpStream),
+    /// A write whose label this shard owns.
+    Write(Write, Reply<Result<Receipt, Refusal>>),
+    /// Reserves a label for a plain load. `Write` or `AbortLabel` follows.
+    BeginLabel(LabelKey, Reply<Result<(), Refusal>>),
+    AbortLabel(LabelKey, String, Reply<()>),
+    QueryLabel(LabelKey, Reply<LabelState>),
+    /// A frame with a transaction's state.
+    Push(Bytes),
+    /// Hands over all writes to these tables up to the stamp, once they are durable.
+    Cut(Stamp, Arc<[TableId]>, Reply<Vec<(TableId, Slice)>>),
+    /// Writes these rows to the sink.
+    Apply(Arc<Table>, Arc<[Change]>, Reply<Result<Part, SinkError>>),
+    /// The memory of a slice is free again.
+    Release(TableId, usize),
+    Catalog(CatalogChange, Reply<()>),
+    Status(Reply<ShardStatus>),
+    /// Refuses all further writes.
+    Drain(Reply<()>),
+    /// Answers when no request and no write to the log is under way, or after a grace period.
+    AwaitIdle(Reply<()>),
+}
+
+impl Message for ToShard {
+    fn is_control(&self) -> bool {
+        use ToShard::*;
+        !matches!(
+            self,
+            Connection(..) | Write(..) | BeginLabel(..) | AbortLabel(..) | QueryLabel(..)
+        )
+    }
+}
+
+pub(crate) enum ToCoordinator {
+    Notice(TableId, Notice),
+    /// A frame that asks for a transaction's state, answered with one that has it.
+    Poll(Bytes, Reply<Bytes>),
+    /// The state of the write or transaction that such a label would name.
+    QueryWrite(GeneratedLabel, Reply<Option<TxnState>>),
+    Sql(Vec<Statement>, Reply<Result<SqlOutput, String>>),
+    /// From the log's keeper, before a checkpoint.
+    Positions(Reply<Positions>),
+    /// From the log's keeper, after one.
+    LogUsage(ArchiveUsage),
+    Status(Reply<CoordinatorStatus>),
+    /// Publishes all that is pending, in every table that is not stalled.
+    Flush(Reply<()>),
+}
+
+impl Message for ToCoordinator {
+    fn is_control(&self) -> bool {
+        !matches!(self, Self::QueryWrite(..) | Self::Sql(..) | Self::Status(..))
+    }
+}

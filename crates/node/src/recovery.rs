@@ -1,0 +1,169 @@
+//! Start-up: from what is on disk to the state that each thread begins with.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::sync::Arc;
+
+use millrace_core::{Change, Content, DatabaseId, LabelStore, SlotMap, Stamp, TableId};
+use millrace_schema::Table;
+use millrace_wal::{Archive, Disk, Folder, LogError, Positions, SegmentId};
+use uuid::Uuid;
+
+use crate::catalog::{CatalogStore, Entry};
+use crate::messages::CatalogChange;
+use crate::runtime::clock::{Clock, wall_time};
+use crate::sink::{Committer, Sink};
+use crate::{Config, NodeError};
+
+pub(crate) struct Recovered {
+    pub clock: Clock,
+    pub archive: Archive<Folder>,
+    pub coordinator: CoordinatorSeed,
+    pub shards: Vec<ShardSeed>,
+}
+
+pub(crate) struct CoordinatorSeed {
+    pub store: CatalogStore,
+    pub databases: Vec<(String, DatabaseId)>,
+    pub tables: Vec<TableSeed>,
+}
+
+pub(crate) struct TableSeed {
+    pub table: Arc<Table>,
+    /// `None` if the table cannot be opened just now.
+    pub committer: Option<Box<dyn Committer>>,
+    /// The oldest transaction with a write that is still to be published.
+    pub unfinished: Option<Stamp>,
+}
+
+pub(crate) struct ShardSeed {
+    pub catalog: Vec<CatalogChange>,
+    pub labels: LabelStore,
+    /// Acknowledged writes to publish. All those of one table go to one shard, in stamp order.
+    pub backlog: Vec<(TableId, Change)>,
+    pub first_segment: SegmentId,
+}
+
+/// Keeps other nodes out of the data folder for as long as the file is open.
+pub(crate) fn lock_data_folder(config: &Config) -> Result<File, NodeError> {
+    let path = Folder::create(&config.data_dir)?.path().join("lock");
+    let named =
+        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+    let file = File::create(&path).map_err(named)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(NodeError::DataFolderInUse(config.data_dir.clone())),
+        Err(TryLockError::Error(error)) => Err(named(error).into()),
+    }
+}
+
+pub(crate) fn recover(
+    config: &Config,
+    slots: SlotMap,
+    sink: Arc<dyn Sink>,
+) -> Result<Recovered, NodeError> {
+    let (catalog_path, log) =
+        (config.data_dir.join("catalog"), Folder::create(&config.log_folder())?);
+    let has_log = !log.list()?.is_empty();
+    // Without this check, the records of every table would pass for those of dropped ones.
+    if has_log && !catalog_path.is_dir() {
+        return Err(io::Error::other(format!("{} is missing", catalog_path.display())).into());
+    }
+    let store = CatalogStore { folder: Folder::create(&catalog_path)?, sink };
+    let entries = store.load()?;
+    if !has_log && !entries.is_empty() {
+        return Err(config.log_error(LogError::Missing("every file".into())));
+    }
+    let mut coordinator = CoordinatorSeed { store, databases: Vec::new(), tables: Vec::new() };
+    for entry in entries {
+        match entry {
+            Entry::Database { name, id } => coordinator.databases.push((name, id)),
+            Entry::Table(table) => {
+                let committer = coordinator.store.sink.open(&table).ok();
+                coordinator.tables.push(TableSeed { table, committer, unfinished: None });
+            }
+            Entry::Doomed(_) => {}
+        }
+    }
+    recover_log(config, slots, log, coordinator).map_err(|cause| config.log_error(cause))
+}
+
+fn recover_log(
+    config: &Config,
+    slots: SlotMap,
+    log: Folder,
+    mut coordinator: CoordinatorSeed,
+) -> Result<Recovered, LogError> {
+    let position = |seed: &TableSeed| {
+        seed.committer.as_ref().map_or(Stamp::ZERO, |each| each.summary().position)
+    };
+    let positions: Positions =
+        coordinator.tables.iter().map(|seed| (seed.table.id, position(seed))).collect();
+    let mut archive = Archive::open(log, config.segment_size(), config.label_limits())?;
+    archive.recover(&positions, wall_time())?;
+    let clock =
+        Clock::starting_after(positions.values().copied().fold(archive.stamp_floor(), Stamp::max));
+
+    let mut shards: Vec<_> =
+        (0..slots.shards()).map(|index| shard_seed(config, slots, index, &coordinator)).collect();
+    let now = clock.now();
+    let forgotten = archive
+        .read_labels(|label| shards[slots.owner(label.key.slot())].labels.insert(label, now))?;
+    if let Some(stamp) = forgotten {
+        shards.iter_mut().for_each(|shard| shard.labels.note_forgotten(stamp));
+    }
+
+    let mut unpublished = HashMap::<_, Vec<_>>::new();
+    for record in archive.read_unpublished(&positions)? {
+        unpublished.entry(record.table).or_default().push(record);
+    }
+    for (index, seed) in coordinator.tables.iter_mut().enumerate() {
+        let records = unpublished.remove(&seed.table.id).unwrap_or_default();
+        seed.unfinished = records.iter().map(|record| record.txn_opened).min();
+        remove_orphans(seed, records.iter().map(|record| &record.change.content));
+        if !records.is_empty() {
+            tracing::info!(table = %seed.table.spec.name, writes = records.len(), "replaying the log");
+        }
+        shards[index % slots.shards()]
+            .backlog
+            .extend(records.into_iter().map(|record| (record.table, record.change)));
+    }
+    archive.start_streams(
+        &shards.iter().map(|shard| shard.first_segment.stream).collect::<Vec<_>>(),
+    )?;
+    Ok(Recovered { clock, archive, coordinator, shards })
+}
+
+fn shard_seed(
+    config: &Config,
+    slots: SlotMap,
+    index: usize,
+    catalog: &CoordinatorSeed,
+) -> ShardSeed {
+    let databases =
+        catalog.databases.iter().map(|(name, id)| CatalogChange::AddDatabase(name.clone(), *id));
+    let tables = catalog.tables.iter().map(|seed| CatalogChange::AddTable(seed.table.clone()));
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    ShardSeed {
+        catalog: databases.chain(tables).collect(),
+        labels: LabelStore::new(config.label_limits(), slots, index),
+        backlog: Vec::new(),
+        first_segment: SegmentId { stream: high ^ low, sequence: 0 },
+    }
+}
+
+fn remove_orphans<'a>(seed: &TableSeed, unpublished: impl Iterator<Item = &'a Content>) {
+    let Some(committer) = &seed.committer else { return };
+    let staged = unpublished.filter(|content| matches!(content, Content::Staged(_)));
+    let table = &seed.table.spec.name;
+    match committer
+        .remove_orphans(&staged.map(|content| content.bytes().clone()).collect::<Vec<_>>())
+    {
+        Ok(0) => {}
+        Ok(files) => tracing::info!(%table, files, "removed files that were never committed"),
+        Err(error) => {
+            tracing::warn!(%table, %error, "cannot look for files that were never committed")
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Writes a shard's log: direct I/O through io_uring, one group in flight.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+use crossbeam::channel::Sender;
+use futures_channel::oneshot;
+use glommio::io::{DmaFile, OpenOptions};
+use millrace_core::Stamp;
+use millrace_wal::{Group, LogWriter, Record, SegmentId};
+
+use super::Shard;
+use crate::context::Context;
+use crate::log_keeper::ToKeeper;
+use crate::runtime::condition::Condition;
+use crate::runtime::spawn;
+
+pub(super) struct Log {
+    writer: RefCell<LogWriter>,
+    first_segment: SegmentId,
+    last_appended: Cell<Stamp>,
+    durable: Cell<Stamp>,
+    /// Roughly in stamp order. A sync wakes only those that it concerns.
+    awaiting_sync: RefCell<VecDeque<(Stamp, Waker)>>,
+    appended: Condition,
+    /// The file to write to next, opened in advance so that no failure to open can follow a reply.
+    next_file: Cell<Option<DmaFile>>,
+    room_grew: Condition,
+}
+
+impl Log {
+    pub fn new(first_segment: SegmentId, context: &Context) -> Self {
+        // Writes replayed from earlier runs are durable, and older than this.
+        let start = context.clock.now();
+        Self {
+            writer: RefCell::new(LogWriter::new(first_segment, context.config.segment_size())),
+            first_segment,
+            last_appended: Cell::new(start),
+            durable: Cell::new(start),
+            awaiting_sync: RefCell::default(),
+            appended: Condition::default(),
+            next_file: Cell::new(None),
+            room_grew: Condition::default(),
+        }
+    }
+
+    pub fn has_room(&self, size: usize) -> bool {
+        self.writer.borrow().has_room(size)
+    }
+
+    pub async fn await_room(&self, size: usize) {
+        self.room_grew.until(|| self.has_room(size)).await;
+    }
+
+    /// The record must have room.
+    pub fn append(&self, record: &Record) {
+        self.writer.borrow_mut().append(record);
+        self.last_appended.set(record.change.stamp);
+        self.appended.notify();
+    }
+
+    /// Every record stamped up to here is synced.
+    pub fn durable(&self) -> Stamp {
+        self.durable.get()
+    }
+
+    /// Never ends if the log fails: the outcome is unknown, and the node is stopping.
+    pub async fn await_durable(&self, stamp: Stamp) {
+        poll_fn(|context| {
+            if stamp <= self.durable() {
+                return Poll::Ready(());
+            }
+            self.awaiting_sync.borrow_mut().push_back((stamp, context.waker().clone()));
+            Poll::Pending
+        })
+        .await;
+    }
+
+    pub async fn await_idle(&self) {
+        self.await_durable(self.last_appended.get()).await;
+    }
+
+    fn mark_durable(&self, stamp: Stamp) {
+        self.durable.set(stamp.max(self.durable()));
+        self.awaiting_sync.borrow_mut().retain(|(awaited, waker)| {
+            if *awaited <= stamp {
+                waker.wake_by_ref();
+            }
+            *awaited > stamp
+        });
+    }
+}
+
+impl Shard {
+    /// A failed write or sync is never retried: the kernel may have dropped the data and the error.
+    pub(super) async fn run_log(self: Rc<Self>, keeper: Sender<ToKeeper>) {
+        let Err(error) = self.write_groups(&keeper).await;
+        self.context.alarm.raise(self.context.config.log_error(error));
+    }
+
+    async fn write_groups(
+        self: &Rc<Self>,
+        keeper: &Sender<ToKeeper>,
+    ) -> io::Result<std::convert::Infallible> {
+        let log = &self.log;
+        let mut file = self.open_segment(log.first_segment).await?;
+        spawn(self.clone().obtain_segment(keeper.clone(), None, log.first_segment.next()));
+        loop {
+            let mut group = None;
+            log.appended
+                .until(|| {
+                    group = log.writer.borrow_mut().poll_group();
+                    group.is_some()
+                })
+                .await;
+            let Some(group) = group else { continue };
+            write_and_sync(&file, &group).await?;
+            log.mark_durable(group.last_stamp);
+            self.counters.borrow_mut().log_syncs += 1;
+            self.counters.borrow_mut().log_bytes += group.bytes.len() as u64;
+            if group.seals {
+                let next =
+                    log.next_file.take().expect("a segment is sealed only once the next is open");
+                let sealed = std::mem::replace(&mut file, next);
+                spawn(async { drop(sealed.close().await) });
+                spawn(self.clone().obtain_segment(
+                    keeper.clone(),
+                    Some(group.segment),
+                    group.segment.next().next(),
+                ));
+            }
+        }
+    }
+
+    async fn obtain_segment(
+        self: Rc<Self>,
+        keeper: Sender<ToKeeper>,
+        sealed: Option<SegmentId>,
+        wanted: SegmentId,
+    ) {
+        let (ready, is_ready) = oneshot::channel();
+        if keeper.send(ToKeeper::Advance { sealed, wanted, ready }).is_err()
+            || is_ready.await.is_err()
+        {
+            return;
+        }
+        loop {
+            match self.open_segment(wanted).await {
+                Ok(file) => break self.log.next_file.set(Some(file)),
+                // Out of descriptors, say. Writes are refused meanwhile, once the segment is full.
+                Err(error) => {
+                    tracing::error!(%error, "cannot open the next log segment; trying again")
+                }
+            }
+            glommio::timer::sleep(std::time::Duration::from_secs(1)).await;
+        }
+        self.log.writer.borrow_mut().handle_next_segment_ready();
+        self.log.room_grew.notify();
+    }
+
+    async fn open_segment(&self, segment: SegmentId) -> io::Result<DmaFile> {
+        let path = self.context.config.log_folder().join(segment.to_string());
+        Ok(OpenOptions::new().write(true).dma_open(path).await?)
+    }
+}
+
+async fn write_and_sync(file: &DmaFile, group: &Group) -> io::Result<()> {
+    let mut buffer = file.alloc_dma_buffer(group.bytes.len());
+    buffer.as_bytes_mut().copy_from_slice(&group.bytes);
+    if file.write_at(buffer, group.offset as u64).await? < group.bytes.len() {
+        return Err(io::Error::other(format!("a write to {} was cut short", group.segment)));
+    }
+    Ok(file.fdatasync().await?)
+}

@@ -1,0 +1,228 @@
+//! A shard: one pinned thread that serves connections, logs writes and encodes batches.
+//!
+//! All its state is its own. No `RefCell` is borrowed across an `await`, so each step between two
+//! of them sees, and leaves, a consistent shard.
+
+mod admission;
+mod applier;
+mod labels;
+mod log;
+mod memory;
+mod tables;
+mod waiters;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::Sender;
+use glommio::sync::Semaphore;
+use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Urgency};
+
+pub(crate) use self::labels::LabelState;
+use self::labels::Labels;
+use self::log::Log;
+pub(crate) use self::memory::Lease;
+use self::memory::Pool;
+pub(crate) use self::tables::ShardTable;
+use self::tables::Tables;
+use self::waiters::Waiters;
+use crate::context::Context;
+use crate::coordinator::TABLE_DROPPED;
+use crate::log_keeper::ToKeeper;
+use crate::messages::{CatalogChange, ToCoordinator, ToShard};
+use crate::recovery::ShardSeed;
+use crate::runtime::condition::Condition;
+use crate::runtime::{spawn, within};
+use crate::status::{ShardCounters, ShardStatus};
+
+/// How long a stop waits for requests that are still being read or answered.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Shard {
+    pub context: Arc<Context>,
+    pub index: usize,
+    pub tables: Tables,
+    pub body_memory: Rc<Pool>,
+    pub stream_memory: Rc<Pool>,
+    pub counters: RefCell<ShardCounters>,
+    pub connections: Cell<usize>,
+    backlog_memory: Rc<Pool>,
+    stamper: RefCell<Stamper>,
+    labels: RefCell<Labels>,
+    log: Log,
+    waiters: Waiters,
+    applier_turns: Semaphore,
+    is_draining: Cell<bool>,
+    requests_under_way: Cell<usize>,
+    became_idle: Condition,
+}
+
+/// Serves until the mailbox is closed.
+pub(crate) async fn run(
+    context: Arc<Context>,
+    index: usize,
+    seed: ShardSeed,
+    keeper: Sender<ToKeeper>,
+) {
+    let own_slot = context.slots.slots_of(index).next().expect("every shard has a slot");
+    let shard = Rc::new(Shard {
+        index,
+        tables: Tables::new(&context),
+        body_memory: Pool::new(context.memory.bodies),
+        stream_memory: Pool::new(context.memory.streams),
+        backlog_memory: Pool::new(context.memory.backlog),
+        counters: RefCell::default(),
+        connections: Cell::new(0),
+        stamper: RefCell::new(Stamper::new(own_slot)),
+        labels: RefCell::new(Labels::new(seed.labels)),
+        log: Log::new(seed.first_segment, &context),
+        waiters: Waiters::new(&context.config.waiters),
+        applier_turns: Semaphore::new(context.memory.appliers as u64),
+        is_draining: Cell::new(false),
+        requests_under_way: Cell::new(0),
+        became_idle: Condition::default(),
+        context,
+    });
+    seed.catalog.into_iter().for_each(|change| shard.change_catalog(change));
+    seed.backlog.into_iter().for_each(|(table, change)| shard.replay(table, change));
+    let _log = glommio::spawn_local(shard.clone().run_log(keeper));
+    let _polls = glommio::spawn_local(shard.clone().run_polls());
+    while let Some(message) = shard.context.shards[index].receive().await {
+        shard.handle(message);
+        glommio::yield_if_needed().await;
+    }
+}
+
+impl Shard {
+    /// Never waits: what takes time becomes a task.
+    fn handle(self: &Rc<Self>, message: ToShard) {
+        let this = self.clone();
+        match message {
+            ToShard::Connection(stream) => spawn(crate::http::serve(this, stream)),
+            ToShard::Write(write, reply) => {
+                spawn(async move { drop(reply.send(this.write_here(write).await)) })
+            }
+            ToShard::BeginLabel(key, reply) => drop(reply.send(self.begin_label_here(key))),
+            ToShard::AbortLabel(key, reason, reply) => {
+                self.labels.borrow_mut().abort(key, reason);
+                let _ = reply.send(());
+            }
+            ToShard::QueryLabel(key, reply) => drop(reply.send(self.label_state_here(key))),
+            ToShard::Push(frame) => self.handle_push(&frame),
+            ToShard::Cut(stamp, tables, reply) => {
+                spawn(async move { drop(reply.send(this.cut(stamp, &tables).await)) })
+            }
+            ToShard::Apply(table, changes, reply) => spawn(async move {
+                let applied = this.apply(&table, &changes).await;
+                // The memory is given back as soon as the coordinator has the answer.
+                drop(changes);
+                drop(reply.send(applied));
+            }),
+            ToShard::Release(table, bytes) => self.backlog_memory.release(table, bytes),
+            ToShard::Catalog(change, reply) => {
+                self.change_catalog(change);
+                let _ = reply.send(());
+            }
+            ToShard::Status(reply) => drop(reply.send(self.status())),
+            ToShard::Drain(reply) => {
+                self.is_draining.set(true);
+                let _ = reply.send(());
+            }
+            ToShard::AwaitIdle(reply) => spawn(async move {
+                within(STOP_GRACE, this.became_idle.until(|| this.requests_under_way.get() == 0))
+                    .await;
+                this.log.await_idle().await;
+                let _ = reply.send(());
+            }),
+        }
+    }
+
+    pub fn now(&self) -> Stamp {
+        self.context.clock.now()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.get()
+    }
+
+    /// Counts a request as under way, so that a clean stop lets it finish.
+    pub fn begin_request(&self) {
+        self.requests_under_way.update(|count| count + 1);
+    }
+
+    pub fn end_request(&self) {
+        self.requests_under_way.update(|count| count - 1);
+        if self.is_draining() {
+            self.became_idle.notify();
+        }
+    }
+
+    fn change_catalog(&self, change: CatalogChange) {
+        let Some(dropped) = self.tables.apply(change) else { return };
+        let now = self.stamper.borrow_mut().stamp(self.now());
+        let (slice, _) = dropped.batch.borrow_mut().cut(now, now, &mut self.stamper.borrow_mut());
+        self.backlog_memory.release(dropped.id, slice.cost);
+        if let Some(txn) = slice.awaited {
+            self.waiters.settle(txn, TxnState::Aborted(TABLE_DROPPED.into()));
+        }
+    }
+
+    /// Takes back a write that an earlier run logged. The flush at start-up cuts it.
+    fn replay(&self, table: TableId, change: Change) {
+        let table = self.tables.by_id(table).expect("recovery keeps only writes to live tables");
+        self.backlog_memory.force_take(table.id, change.content.cost());
+        let mut batch = table.batch.borrow_mut();
+        batch.join(change.stamp, &mut self.stamper.borrow_mut());
+        let _ = batch.push(change, Urgency { deadline: Stamp::NEVER, awaits_visibility: false });
+    }
+
+    async fn cut(&self, stamp: Stamp, tables: &[TableId]) -> Vec<(TableId, Slice)> {
+        // Also for a table that this shard has yet to hear of.
+        self.stamper.borrow_mut().pass(stamp);
+        let (mut slices, mut notices) = (Vec::new(), Vec::new());
+        for table in tables.iter().filter_map(|&id| self.tables.by_id(id)) {
+            let (slice, notice) = table.batch.borrow_mut().cut(
+                stamp,
+                self.log.durable(),
+                &mut self.stamper.borrow_mut(),
+            );
+            table.last_cut.set(stamp);
+            notices.push((table.id, notice));
+            if !slice.changes.is_empty() {
+                slices.push((table.id, slice));
+            }
+        }
+        for (table, notice) in notices {
+            self.notify_coordinator(table, notice).await;
+        }
+        // A row that became visible before it was durable could lose its label in a crash.
+        let last = slices
+            .iter()
+            .filter_map(|(_, slice)| slice.changes.last())
+            .map(|change| change.stamp)
+            .max();
+        self.log.await_durable(last.unwrap_or(Stamp::ZERO)).await;
+        slices
+    }
+
+    async fn notify_coordinator(&self, table: TableId, notice: Option<Notice>) {
+        if let Some(notice) = notice {
+            self.context.coordinator.send(ToCoordinator::Notice(table, notice)).await;
+        }
+    }
+
+    fn status(&self) -> ShardStatus {
+        let labels = &self.labels.borrow().store;
+        ShardStatus {
+            counters: self.counters.borrow().clone(),
+            connections: self.connections.get() as u64,
+            waiters: self.waiters.count() as u64,
+            request_bytes: (self.body_memory.used() + self.stream_memory.used()) as u64,
+            backlog_bytes: self.backlog_memory.used() as u64,
+            labels: labels.count() as u64,
+            label_reach_seconds: labels.reach(self.now()).as_secs(),
+        }
+    }
+}

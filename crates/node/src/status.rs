@@ -1,0 +1,185 @@
+//! What a node reports about itself: JSON at `/api/status`, Prometheus text at `/metrics`.
+
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+/// The whole node.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// Of Millrace.
+    pub version: String,
+    /// Since recovery.
+    pub uptime_seconds: u64,
+    /// What the process is meant to stay within.
+    pub memory_budget_bytes: u64,
+    /// How long labels are meant to be remembered.
+    pub label_retention_seconds: u64,
+    /// How far back every label really is remembered.
+    pub label_reach_seconds: u64,
+    /// By index.
+    pub shards: Vec<ShardStatus>,
+    /// Tables, pushes and the log.
+    #[serde(flatten)]
+    pub coordinator: CoordinatorStatus,
+}
+
+/// What the coordinator knows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CoordinatorStatus {
+    /// By name.
+    pub tables: Vec<TableStatus>,
+    /// Transaction states that a shard took.
+    pub pushes_sent: u64,
+    /// Transaction states that were given up, and left to polls.
+    pub pushes_dropped: u64,
+    /// Disk space for the labels of freed segments.
+    pub log_label_bytes: u64,
+    /// Disk space for the records of lagging tables.
+    pub log_held_bytes: u64,
+}
+
+/// One table.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TableStatus {
+    /// As `database.table`.
+    pub name: String,
+    /// Its folder.
+    pub location: String,
+    /// Its latest Delta version.
+    pub version: u64,
+    /// Its data files.
+    pub files: u64,
+    /// Its visible rows.
+    pub rows: u64,
+    /// Why it cannot publish, if it cannot.
+    pub stalled: Option<String>,
+}
+
+/// One shard.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShardStatus {
+    /// Totals since the start.
+    #[serde(flatten)]
+    pub counters: ShardCounters,
+    /// Open HTTP connections.
+    pub connections: u64,
+    /// Requests that wait for their rows to be visible.
+    pub waiters: u64,
+    /// Memory set aside for requests.
+    pub request_bytes: u64,
+    /// Memory held by rows that are durable but not yet visible.
+    pub backlog_bytes: u64,
+    /// Labels in memory.
+    pub labels: u64,
+    /// How far back all of its labels are remembered.
+    pub label_reach_seconds: u64,
+}
+
+/// One shard's totals since the start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShardCounters {
+    /// Loads acknowledged, retries included.
+    pub loads: u64,
+    /// Loads refused for any reason.
+    pub loads_refused: u64,
+    /// Loads refused for lack of room.
+    pub loads_overloaded: u64,
+    /// Rows acknowledged.
+    pub rows: u64,
+    /// Group commits.
+    pub log_syncs: u64,
+    /// Bytes written to the log, padding included.
+    pub log_bytes: u64,
+    /// Transaction states pushed to the shard.
+    pub txn_state_pushes: u64,
+    /// Transaction states that the shard asked for.
+    pub txn_state_polls: u64,
+}
+
+/// A name after `millrace_`, a description, and where the value is. `_total` marks a counter.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const NODE_METRICS: &[Metric<NodeStatus>] = &[
+    ("uptime_seconds", "Time since recovery.", |node| node.uptime_seconds),
+    ("memory_budget_bytes", "The memory budget.", |node| node.memory_budget_bytes),
+    ("label_retention_seconds", "How long labels are meant to be remembered.", |node| {
+        node.label_retention_seconds
+    }),
+    ("label_reach_seconds", "How far back every label is remembered.", |node| {
+        node.label_reach_seconds
+    }),
+    ("dispatcher_dropped_total", "Transaction states left to polls.", |node| {
+        node.coordinator.pushes_dropped
+    }),
+    ("log_label_bytes", "Disk space for labels.", |node| node.coordinator.log_label_bytes),
+    ("log_held_bytes", "Disk space for records of lagging tables.", |node| {
+        node.coordinator.log_held_bytes
+    }),
+];
+
+const SHARD_METRICS: &[Metric<ShardStatus>] = &[
+    ("loads_total", "Loads acknowledged.", |shard| shard.counters.loads),
+    ("loads_refused_total", "Loads refused.", |shard| shard.counters.loads_refused),
+    ("loads_overloaded_total", "Loads refused for lack of room.", |shard| {
+        shard.counters.loads_overloaded
+    }),
+    ("rows_total", "Rows acknowledged.", |shard| shard.counters.rows),
+    ("log_syncs_total", "Group commits.", |shard| shard.counters.log_syncs),
+    ("log_bytes_total", "Bytes written to the log.", |shard| shard.counters.log_bytes),
+    ("txn_state_pushes_total", "Transaction states pushed to the shard.", |shard| {
+        shard.counters.txn_state_pushes
+    }),
+    ("txn_state_polls_total", "Transaction states polled by the shard.", |shard| {
+        shard.counters.txn_state_polls
+    }),
+    ("connections", "Open HTTP connections.", |shard| shard.connections),
+    ("waiters", "Requests waiting for visibility.", |shard| shard.waiters),
+    ("request_bytes", "Memory set aside for requests.", |shard| shard.request_bytes),
+    ("backlog_bytes", "Memory held by unpublished rows.", |shard| shard.backlog_bytes),
+    ("labels", "Labels in memory.", |shard| shard.labels),
+];
+
+const TABLE_METRICS: &[Metric<TableStatus>] = &[
+    ("table_version", "The latest Delta version.", |table| table.version),
+    ("table_files", "Data files.", |table| table.files),
+    ("table_rows", "Visible rows.", |table| table.rows),
+    ("table_stalled", "1 if the table cannot publish.", |table| table.stalled.is_some().into()),
+];
+
+impl NodeStatus {
+    /// In Prometheus' text format.
+    pub(crate) fn metrics(&self) -> Result<String, fmt::Error> {
+        let mut text = String::new();
+        write_metrics(&mut text, NODE_METRICS, &[(String::new(), self)])?;
+        let shards = self
+            .shards
+            .iter()
+            .enumerate()
+            .map(|(index, shard)| (format!("{{shard=\"{index}\"}}"), shard));
+        write_metrics(&mut text, SHARD_METRICS, &shards.collect::<Vec<_>>())?;
+        // A table's name cannot hold a quote, a backslash or a line feed.
+        let tables = self
+            .coordinator
+            .tables
+            .iter()
+            .map(|table| (format!("{{table=\"{}\"}}", table.name), table));
+        write_metrics(&mut text, TABLE_METRICS, &tables.collect::<Vec<_>>())?;
+        Ok(text)
+    }
+}
+
+fn write_metrics<T>(
+    text: &mut String,
+    metrics: &[Metric<T>],
+    subjects: &[(String, &T)],
+) -> fmt::Result {
+    for (name, help, value) in metrics {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        writeln!(text, "# HELP millrace_{name} {help}\n# TYPE millrace_{name} {kind}")?;
+        for (labels, subject) in subjects {
+            writeln!(text, "millrace_{name}{labels} {}", value(subject))?;
+        }
+    }
+    Ok(())
+}

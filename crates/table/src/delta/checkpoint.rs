@@ -1,0 +1,121 @@
+//! Checkpoints: a table's state as one Parquet file, streamed in both directions.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_json::reader::Decoder;
+use arrow_json::{LineDelimitedWriter, ReaderBuilder};
+use arrow_schema::{DataType, Field, Schema};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::actions::Action;
+use super::parse_actions;
+use crate::TableError;
+
+const BATCH_ROWS: usize = 1024;
+const ROW_GROUP_ROWS: usize = 32 * BATCH_ROWS;
+
+fn schema() -> Schema {
+    let field = |name, data_type| Field::new(name, data_type, true);
+    let text = |name| field(name, DataType::Utf8);
+    let int = |name| field(name, DataType::Int32);
+    let long = |name| field(name, DataType::Int64);
+    let flag = |name| field(name, DataType::Boolean);
+    let list = |name| Field::new_list(name, text("element"), true);
+    let map = |name| {
+        Field::new_map(
+            name,
+            "key_value",
+            text("key").with_nullable(false),
+            text("value"),
+            false,
+            true,
+        )
+    };
+    let record = |name, fields: Vec<Field>| Field::new_struct(name, fields, true);
+    let add = vec![
+        text("path"),
+        map("partitionValues"),
+        long("size"),
+        long("modificationTime"),
+        flag("dataChange"),
+        text("stats"),
+        map("tags"),
+    ];
+    let metadata = vec![
+        text("id"),
+        text("name"),
+        text("description"),
+        record("format", vec![text("provider"), map("options")]),
+        text("schemaString"),
+        list("partitionColumns"),
+        long("createdTime"),
+        map("configuration"),
+    ];
+    let protocol = vec![
+        int("minReaderVersion"),
+        int("minWriterVersion"),
+        list("readerFeatures"),
+        list("writerFeatures"),
+    ];
+    Schema::new(vec![
+        record("txn", vec![text("appId"), long("version"), long("lastUpdated")]),
+        record("add", add),
+        record("remove", vec![text("path"), long("deletionTimestamp"), flag("dataChange")]),
+        record("metaData", metadata),
+        record("protocol", protocol),
+    ])
+}
+
+pub(super) struct CheckpointWriter<'a> {
+    decoder: Decoder,
+    writer: ArrowWriter<&'a File>,
+}
+
+impl<'a> CheckpointWriter<'a> {
+    pub fn new(file: &'a File) -> Result<Self, TableError> {
+        let schema = Arc::new(schema());
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .build();
+        let decoder = ReaderBuilder::new(schema.clone()).build_decoder()?;
+        Ok(Self { decoder, writer: ArrowWriter::try_new(file, schema, Some(properties))? })
+    }
+
+    pub fn push(&mut self, action: &Action) -> Result<(), TableError> {
+        self.decoder.serialize(std::slice::from_ref(action))?;
+        if self.decoder.len() >= BATCH_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<(), TableError> {
+        self.decoder.flush()?.map_or(Ok(()), |batch| Ok(self.writer.write(&batch)?))
+    }
+
+    /// Returns the number of actions.
+    pub fn finish(mut self) -> Result<i64, TableError> {
+        self.flush()?;
+        Ok(self.writer.close()?.file_metadata().num_rows())
+    }
+}
+
+pub(super) fn read(
+    path: &Path,
+    mut visit: impl FnMut(Action) -> Result<(), TableError>,
+) -> Result<(), TableError> {
+    let file = File::open(path).map_err(TableError::at(path))?;
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).and_then(|builder| builder.build());
+    for batch in reader.map_err(|error| TableError::unusable(path, error))? {
+        // By way of JSON, the same structs read another writer's checkpoint, whatever its columns.
+        let mut lines = LineDelimitedWriter::new(Vec::new());
+        lines.write(&batch.map_err(|error| TableError::unusable(path, error))?)?;
+        parse_actions(&lines.into_inner(), path).try_for_each(|action| visit(action?))?;
+    }
+    Ok(())
+}

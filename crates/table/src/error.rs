@@ -1,0 +1,41 @@
+//! Why a table cannot be read or written.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A failure that concerns one table. The same call may succeed once its cause is removed.
+#[derive(Debug, thiserror::Error)]
+pub enum TableError {
+    /// A file or folder could not be used.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// Which.
+        path: PathBuf,
+        /// Why.
+        cause: io::Error,
+    },
+    /// The log on disk is not one that Millrace can safely add to.
+    #[error("{}: {cause}", path.display())]
+    Unusable {
+        /// The log, or a file of it.
+        path: PathBuf,
+        /// Why.
+        cause: String,
+    },
+    /// Rows could not be encoded.
+    #[error(transparent)]
+    Parquet(#[from] parquet::errors::ParquetError),
+    /// Actions could not be converted.
+    #[error(transparent)]
+    Arrow(#[from] arrow_schema::ArrowError),
+}
+
+impl TableError {
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn unusable(path: &Path, cause: impl ToString) -> Self {
+        Self::Unusable { path: path.to_owned(), cause: cause.to_string() }
+    }
+}

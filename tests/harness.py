@@ -1,0 +1,173 @@
+"""A real node in a process of its own, and plain HTTP calls to it."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = (ROOT / os.environ.get("MILLRACE_BIN", "target/debug/millrace")).resolve()
+AUTH = {"Authorization": "Basic cm9vdDo="}
+JSON = {"format": "json"}
+SYNC = {**JSON, "enable_merge_commit": "true"}
+ASYNC = {**SYNC, "merge_commit_async": "true"}
+
+
+def wait_until(condition, seconds=30):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+
+def millrace(*arguments, **options):
+    command = [BINARY, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+class Client:
+    """One keep-alive connection."""
+
+    def __init__(self, port):
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def request(self, method, path, body=None, headers=AUTH):
+        body = body.encode() if isinstance(body, str) else body
+        self.connection.request(method, path, body, headers)
+        response = self.connection.getresponse()
+        return response, response.read()
+
+    def load(self, table, body, **headers):
+        body = json_lines(body) if isinstance(body, list) else body
+        path = f"/api/{table.replace('.', '/')}/_stream_load"
+        headers = {name: str(value).encode() for name, value in headers.items()}
+        response, reply = self.request("PUT", path, body, {**AUTH, **headers})
+        assert response.status == 200, reply
+        return json.loads(reply)
+
+
+class Node:
+    def __init__(self, folder):
+        self.folder = folder
+        self.data = folder / "data"
+        self.process = None
+        self.port = 0
+        self.starts = 0
+
+    def command(self, shards=2, config=""):
+        (self.folder / "millrace.toml").write_text(config)
+        options = ["--config", self.folder / "millrace.toml", "--data-dir", self.data]
+        return ["serve", *options, "--http", f"127.0.0.1:{self.port}", "--shards", str(shards)]
+
+    def start(self, shards=2, config=""):
+        """A restart keeps the port, so that clients can simply try again."""
+        self.starts += 1
+        self.log = self.folder / f"node-{self.starts}.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen([BINARY, *self.command(shards, config)], stderr=log)
+
+        def ready():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(r"ready url=http://127.0.0.1:(\d+)", self.log.read_text())
+
+        self.port = int(wait_until(ready, 60)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        return self
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(60) == 0, self.log.read_text()
+
+    def client(self):
+        return Client(self.port)
+
+    def socket(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def request(self, *arguments, **options):
+        with self.client() as client:
+            return client.request(*arguments, **options)
+
+    def get(self, path):
+        return json.loads(self.request("GET", path)[1])
+
+    def load(self, table, body, **headers):
+        with self.client() as client:
+            return client.load(table, body, **headers)
+
+    def must_load(self, table, body, **headers):
+        reply = self.load(table, body, **headers)
+        assert reply["Status"] == "Success", reply
+        return reply
+
+    def try_sql(self, text, **headers):
+        return json.loads(self.request("POST", "/api/sql", text, {**AUTH, **headers})[1])
+
+    def sql(self, text):
+        reply = self.try_sql(text)
+        assert reply["Status"] == "OK", reply
+        return reply
+
+    def create(self, table, definition):
+        database = table.split(".")[0]
+        self.sql(f"CREATE DATABASE IF NOT EXISTS {database}; CREATE TABLE {table} {definition}")
+        return self.table_path(table)
+
+    def table_path(self, table):
+        return self.data / "tables" / table.replace(".", "/")
+
+    def table_status(self, table):
+        return next(each for each in self.get("/api/status")["tables"] if each["name"] == table)
+
+    def await_rows(self, table, count):
+        wait_until(lambda: self.table_status(table)["rows"] >= count)
+
+    def load_state(self, database, label):
+        return self.get(f"/api/{database}/get_load_state?label={label}")["state"]
+
+    def metric(self, name):
+        """Its value for each shard or table, in order."""
+        text = self.request("GET", "/metrics", headers={})[1].decode()
+        return [
+            int(value) for value in re.findall(rf"^millrace_{name}(?:{{.*}})? (\d+)$", text, re.M)
+        ]
+
+    def peak_memory_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+
+
+def raw_load(table, body, length=None, **headers):
+    """The bytes of a load request, for tests that handle their own sockets."""
+    headers = {**AUTH, "Content-Length": len(body) if length is None else length, **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    path = f"/api/{table.replace('.', '/')}/_stream_load"
+    return f"PUT {path} HTTP/1.1\r\nHost: localhost\r\n{lines}\r\n".encode() + body
+
+
+def read_reply(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return json.loads(response.read())
