@@ -17,12 +17,9 @@ def test_the_readme_example_runs(unstarted):
     node.data = node.folder / "millrace-data"
     node.start()
     example = re.search(r"```sh\n(millrace sql.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    script = example.replace("http://127.0.0.1:8040", node.url).replace(
-        "pip install -q polars deltalake", ""
-    )
-    path = os.pathsep.join(
-        [str(BINARY.parent), os.path.dirname(sys.executable), os.environ["PATH"]]
-    )
+    script = re.sub(r"python3 -m venv.*", "", example).replace(".venv/bin/python", sys.executable)
+    script = script.replace("http://127.0.0.1:8040", node.url)
+    path = f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "MILLRACE_URL": node.url, "no_proxy": "*"}
     output = subprocess.check_output(
         ["bash", "-ec", script], cwd=node.folder, env=environment, text=True
@@ -34,7 +31,8 @@ def test_sql_and_status_from_the_command_line(node):
     def run(*arguments, **options):
         return millrace(*arguments, env={"MILLRACE_URL": node.url}, **options)
 
-    script = "-- two statements\nCREATE DATABASE shop; CREATE TABLE t (id INT NOT NULL) PARTITION BY (id)"
+    script = "-- two statements\nCREATE DATABASE shop; CREATE TABLE t (id INT NOT NULL)"
+    script += " PARTITION BY (id)"
     created = run("sql", "--db", "shop", "-", input=script)
     assert (created.stdout, created.stderr[:18]) == ("OK\n", "note: PARTITION BY")
     assert run("sql", "SHOW TABLES FROM shop").stdout == "Table\nt\n"

@@ -6,17 +6,19 @@ use arrow_data::ArrayData;
 use arrow_schema::ArrowError;
 use millrace_schema::ColumnType;
 
-use crate::value::{Misfit, Parsed, Rules, narrow, number, time, unfit};
+use crate::value::{Misfit, Parsed, Rules, narrow, number, time};
 
 /// Why a value was not stored. The column is as it was before.
 pub(crate) type Cause = &'static str;
 
 const NULL_REFUSED: Cause = "NULL in a NOT NULL column";
+const TOO_LONG: Cause = "longer than the column allows, in bytes";
 
 #[derive(Debug)]
 pub(crate) struct ColumnBuilder {
     pub column_type: ColumnType,
     pub nullable: bool,
+    is_integer: bool,
     /// Bytes per value; 0 if values vary in length.
     pub width: usize,
     /// The values, end to end. A NULL takes the room of a zero or of an empty string.
@@ -34,8 +36,17 @@ impl ColumnBuilder {
             other => other.arrow().primitive_width().unwrap_or(0),
         };
         let offsets = if width == 0 { vec![0] } else { Vec::new() };
+        let is_integer = column_type.arrow().is_integer();
         let column_type = column_type.clone();
-        Self { column_type, nullable, width, data: Vec::new(), offsets, nulls: Vec::new() }
+        Self {
+            column_type,
+            nullable,
+            is_integer,
+            width,
+            data: Vec::new(),
+            offsets,
+            nulls: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -77,25 +88,22 @@ impl ColumnBuilder {
     /// Adds the value that `text` spells. Text for a string column must be valid UTF-8.
     #[inline(always)]
     pub fn push_text(&mut self, text: &[u8], rules: &Rules) -> Result<(), Cause> {
-        let zone = rules.zone.as_ref();
-        match self.column_type {
-            ColumnType::String { length_max } => {
-                if length_max.is_some_and(|length_max| text.len() > length_max as usize) {
-                    let too_long = unfit("longer than the column allows (in bytes)");
-                    return self.push(too_long, |()| [], b"?", rules);
-                }
-                self.data.extend_from_slice(text);
-                self.offsets.push(self.data.len() as i32);
-                Ok(())
+        // Plain branches, since one `match` would be an indirect jump, which costs far more.
+        if let ColumnType::String { length_max } = self.column_type {
+            if length_max.is_some_and(|length_max| text.len() > length_max as usize) {
+                return self.push_misfit(TOO_LONG, None, rules);
             }
-            ColumnType::TinyInt | ColumnType::SmallInt | ColumnType::Int | ColumnType::BigInt => {
-                self.push_integer(number::integer(text), text, rules)
-            }
-            ColumnType::Double => self.push(number::float(text), f64::to_le_bytes, text, rules),
-            ColumnType::DateTime => {
-                self.push(time::datetime(text, zone), i64::to_le_bytes, text, rules)
-            }
-            _ => self.push_text_of_rarer_type(text, rules),
+            self.data.extend_from_slice(text);
+            self.offsets.push(self.data.len() as i32);
+            Ok(())
+        } else if self.is_integer {
+            self.push_integer(number::integer(text), text, rules)
+        } else if let ColumnType::Double = self.column_type {
+            self.push(number::float(text), f64::to_le_bytes, text, rules)
+        } else if let ColumnType::DateTime = self.column_type {
+            self.push(time::datetime(text, rules.zone.as_ref()), i64::to_le_bytes, text, rules)
+        } else {
+            self.push_text_of_rarer_type(text, rules)
         }
     }
 
@@ -161,9 +169,10 @@ impl ColumnBuilder {
                 self.data.extend_from_slice(&store(value));
                 Ok(())
             }
+            Err(_) if text.trim_ascii().is_empty() => self.push_null(),
             Err(Misfit { cause, nearest }) => {
                 let nearest = nearest.map(store);
-                self.push_misfit(cause, nearest.as_ref().map(|bytes| &bytes[..]), text, rules)
+                self.push_misfit(cause, nearest.as_ref().map(|bytes| &bytes[..]), rules)
             }
         }
     }
@@ -173,11 +182,9 @@ impl ColumnBuilder {
         &mut self,
         cause: Cause,
         nearest: Option<&[u8]>,
-        text: &[u8],
         rules: &Rules,
     ) -> Result<(), Cause> {
         match nearest {
-            _ if text.trim_ascii().is_empty() => self.push_null(),
             _ if rules.strict => Err(cause),
             Some(value) => {
                 self.push_stored(value);

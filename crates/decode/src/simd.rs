@@ -1,9 +1,10 @@
-//! Finding special bytes sixteen at a time. Fields are too short to repay a call to `memchr`.
+//! Looking at many bytes in one step. Fields are too short to repay a call to `memchr`.
 
 use wide::i8x16;
 
 const LANES: usize = 16;
 const BLOCK: usize = 64;
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 #[inline(always)]
 fn lanes(bytes: &[u8; LANES]) -> i8x16 {
@@ -32,6 +33,47 @@ pub(crate) fn json_run_end(input: &[u8], start: usize) -> usize {
     }
     let is_plain = |byte: &&u8| matches!(**byte, b' '..=0x7f) && !matches!(**byte, b'"' | b'\\');
     position + input[position..].iter().take_while(is_plain).count()
+}
+
+/// The top bit of each byte of `word` that is no digit, from the first such byte on.
+#[inline(always)]
+fn non_digits(word: u64) -> u64 {
+    (word.wrapping_add(0x4646_4646_4646_4646) | word.wrapping_sub(ZEROS)) & 0x8080_8080_8080_8080
+}
+
+/// The first position from `start` that has no digit; the input's length if there is none.
+#[inline(always)]
+pub(crate) fn digits_end(input: &[u8], start: usize) -> usize {
+    let mut position = start;
+    while let Some(&word) = input[position..].first_chunk() {
+        match non_digits(u64::from_le_bytes(word)) {
+            0 => position += 8,
+            mask => return position + mask.trailing_zeros() as usize / 8,
+        }
+    }
+    position + input[position..].iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+/// The value of one to eight digits. A loop over them would mispredict its end on most numbers.
+#[inline(always)]
+pub(crate) fn eight_digits(digits: &[u8]) -> Option<i64> {
+    let count = digits.len();
+    // Overlapping loads put each digit in its byte, whatever the count.
+    let word = match digits.first_chunk().zip(digits.last_chunk()) {
+        Some((&first, &last)) => {
+            u64::from(u32::from_le_bytes(first))
+                | u64::from(u32::from_le_bytes(last)) << (8 * (count - 4))
+        }
+        None => [0, count / 2, count - 1]
+            .iter()
+            .fold(0, |word, &at| word | u64::from(digits[at]) << (8 * at)),
+    };
+    let padded = word << (8 * (8 - count)) | ZEROS >> 8 >> (8 * (count - 1));
+    // Neighbours merge into numbers of two digits, then four, then eight.
+    let pairs = (padded & 0x0f0f_0f0f_0f0f_0f0f).wrapping_mul(10 << 8 | 1) >> 8;
+    let quads = (pairs & 0x00ff_00ff_00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
+    let value = (quads & 0x0000_ffff_0000_ffff).wrapping_mul(10_000 << 32 | 1) >> 32;
+    (non_digits(padded) == 0).then_some(value as i64)
 }
 
 /// The positions of three bytes in an input, in order.

@@ -40,6 +40,8 @@ impl FileEncoder {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, TableError> {
         self.writer.write(batch)?;
         if self.writer.memory_size() >= ROW_GROUP_MEMORY {
+            let size = self.writer.in_progress_size();
+            self.writer.inner_mut().reserve(size);
             self.writer.flush()?;
         }
         Ok(std::mem::take(self.writer.inner_mut()))

@@ -40,8 +40,7 @@ pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
 /// The encoding for values that a dictionary would not suit.
 fn encoding_without_dictionary(values: &dyn Array) -> Option<Encoding> {
     if let Some(strings) = values.as_string_opt::<i32>() {
-        return seldom_repeat(strings.iter().flatten())
-            .then_some(Encoding::DELTA_LENGTH_BYTE_ARRAY);
+        return seldom_repeat(strings.iter().flatten()).then_some(Encoding::DELTA_BYTE_ARRAY);
     }
     let width = values.data_type().primitive_width()?;
     let data = values.to_data();

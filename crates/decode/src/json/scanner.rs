@@ -1,6 +1,6 @@
 //! JSON's tokens (RFC 8259), read in place.
 
-use crate::simd::json_run_end;
+use crate::simd::{digits_end, json_run_end};
 
 /// Objects and arrays may nest this deep, the record included.
 pub(crate) const DEPTH_MAX: usize = 64;
@@ -218,9 +218,8 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn digits(&mut self) -> Scanned<()> {
         let start = self.position;
-        while self.byte()?.is_ascii_digit() {
-            self.position += 1;
-        }
+        self.position = digits_end(self.input, start);
+        self.byte()?;
         if self.position > start { Ok(()) } else { Err(Stop::Expected(Expected::Digit)) }
     }
 

@@ -1,11 +1,10 @@
 //! Numbers and booleans.
 
 use super::{Parsed, inexact, narrow, unfit};
+use crate::simd::eight_digits;
 
 pub(crate) const OUT_OF_RANGE: &str = "out of range";
 const NOT_A_NUMBER: &str = "not a number";
-/// So many digits always fit in an `i64`.
-const SHORT_DIGITS_MAX: usize = 18;
 
 #[inline(always)]
 pub(crate) fn integer(text: &[u8]) -> Parsed<i64> {
@@ -18,17 +17,14 @@ pub(crate) fn integer(text: &[u8]) -> Parsed<i64> {
 #[inline(always)]
 fn short_integer(text: &[u8]) -> Option<i64> {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
-    if !(1..=SHORT_DIGITS_MAX).contains(&digits.len()) {
-        return None;
-    }
-    let mut value = 0;
-    for digit in digits {
-        let digit = digit.wrapping_sub(b'0');
-        if digit > 9 {
-            return None;
+    let value = match digits.len() {
+        1..=8 => eight_digits(digits)?,
+        length @ 9..=16 => {
+            let (high, low) = digits.split_at(length - 8);
+            eight_digits(high)? * 100_000_000 + eight_digits(low)?
         }
-        value = value * 10 + i64::from(digit);
-    }
+        _ => return None,
+    };
     Some(if digits.len() < text.len() { -value } else { value })
 }
 

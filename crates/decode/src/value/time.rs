@@ -95,8 +95,8 @@ impl Written {
         let [year, month, day, hour @ ..24, minute @ ..60, second @ ..60] = parts else {
             return None;
         };
-        let date = Date::new(year as i16, month as i8, day as i8).ok()?;
-        let seconds = date.duration_since(EPOCH.date()).as_secs()
+        Date::new(year as i16, month as i8, day as i8).ok()?;
+        let seconds = days_from_epoch(year, month, day) * 86_400
             + i64::from(hour * 3600 + minute * 60 + second);
         let mut written =
             Self { micros: seconds * MICROS_PER_SECOND, offset_seconds: None, is_exact: true };
@@ -122,6 +122,14 @@ impl Written {
         };
         Some(())
     }
+}
+
+/// Counts in years that start in March, which puts each leap day last, from 400 years before 0000.
+#[inline(always)]
+fn days_from_epoch(year: u32, month: u32, day: u32) -> i64 {
+    let (year, month) = if month < 3 { (year + 399, month + 9) } else { (year + 400, month - 3) };
+    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day;
+    i64::from(days) - 865_566
 }
 
 /// Reads `+HH`, `+HHMM` or `+HH:MM`.

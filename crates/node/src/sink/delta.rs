@@ -118,9 +118,13 @@ struct ParquetWriter {
     appending: Option<Boxed<Result<DataFile, TableError>>>,
 }
 
-fn append(file: Option<DataFile>, folder: &Path, bytes: &[u8]) -> Result<DataFile, TableError> {
+fn append(
+    file: Option<DataFile>,
+    folder: &Path,
+    pieces: &[Vec<u8>],
+) -> Result<DataFile, TableError> {
     let mut file = file.map_or_else(|| DataFile::create(folder), Ok)?;
-    file.append(bytes)?;
+    pieces.iter().try_for_each(|piece| file.append(piece))?;
     Ok(file)
 }
 
@@ -142,7 +146,7 @@ impl PartWriter for ParquetWriter {
             };
             let mut ready = Vec::new();
             for step in FileEncoder::steps(&batch) {
-                ready.extend(encoder.write(&step)?);
+                ready.extend(Some(encoder.write(&step)?).filter(|bytes| !bytes.is_empty()));
                 glommio::yield_if_needed().await;
             }
             if !ready.is_empty() {
@@ -158,7 +162,7 @@ impl PartWriter for ParquetWriter {
         Box::pin(async move {
             let (rest, stats) = self.encoder.take().ok_or("a part has no rows")?.finish()?;
             let (file, folder) = (self.take_file().await?, self.folder.clone());
-            let add = self.pool.run(move || append(file, &folder, &rest)?.finish(&stats)).await?;
+            let add = self.pool.run(move || append(file, &folder, &[rest])?.finish(&stats)).await?;
             Ok(serde_json::to_vec(&add)?.into())
         })
     }

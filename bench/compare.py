@@ -1,0 +1,41 @@
+"""Measures Millrace and its peers in turn, on equal cores, and prints medians and ratios."""
+
+import argparse
+import os
+
+import bulk
+import footprint
+import servers
+import small_writes
+from figures import Figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("part", choices=["small", "bulk", "overload", "idle"])
+    parser.add_argument("--rounds", type=int, default=5, help="for small and bulk (default: 5)")
+    parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
+    parser.add_argument("--rows", type=int, default=5_000_000, help="for bulk (default: 5000000)")
+    arguments = parser.parse_args()
+
+    os.sched_setaffinity(0, {servers.CLIENT_CPU})
+    figures = Figures()
+    if arguments.part == "small":
+        for _ in range(arguments.rounds):
+            small_writes.measure_round(figures, arguments.seconds)
+    elif arguments.part == "bulk":
+        with servers.scratch() as folder:
+            inputs = bulk.events(folder, arguments.rows)
+            # Otherwise the inputs would be written back during the first timed sync.
+            os.sync()
+            for source in inputs * arguments.rounds:
+                bulk.measure_round(figures, source)
+    elif arguments.part == "overload":
+        footprint.measure_overload(figures, arguments.seconds)
+    else:
+        footprint.measure_idle(figures, arguments.seconds)
+    figures.print()
+
+
+if __name__ == "__main__":
+    main()

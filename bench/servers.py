@@ -1,0 +1,131 @@
+"""Starts each server on one CPU, with its client on another."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+MILLRACE = TARGET / "release/millrace"
+SERVER_CPU, CLIENT_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+
+Command = Sequence[str | Path | int | float]
+
+
+@dataclass
+class Server:
+    port: int
+    pid: int
+    folder: Path
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+
+def pinned(cpu: int, command: Command) -> list[str]:
+    return ["taskset", "-c", str(cpu), *map(str, command)]
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder on the checkout's disk: the system's temporary one may sync for free."""
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as folder:
+        yield Path(folder)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def serving(command: Command, port: int, folder: Path, user: str | None = None) -> Iterator[Server]:
+    with (
+        (folder / "server.log").open("w") as log,
+        subprocess.Popen(pinned(SERVER_CPU, command), stderr=log, user=user, cwd=folder) as process,
+    ):
+        try:
+            while True:
+                if process.poll() is not None:
+                    raise RuntimeError((folder / "server.log").read_text())
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            # Recovery, or the server's first files, must not be timed.
+            time.sleep(1)
+            yield Server(port, process.pid, folder)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def millrace(config: str = "") -> Iterator[Server]:
+    with scratch() as folder:
+        port = free_port()
+        (folder / "millrace.toml").write_text(config)
+        options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
+        with serving([MILLRACE, "serve", *options], port, folder) as server:
+            yield server
+
+
+@contextmanager
+def bare() -> Iterator[Server]:
+    with scratch() as folder:
+        port = free_port()
+        command = [str(TARGET / "release/bare-server"), f"127.0.0.1:{port}", "log"]
+        with serving(command, port, folder) as server:
+            yield server
+
+
+def postgres_programs() -> Path | None:
+    return max(
+        (path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/pgbench")), default=None
+    )
+
+
+@contextmanager
+def postgres(programs: Path) -> Iterator[Server]:
+    """With its defaults, which sync every commit."""
+    user = "postgres" if os.geteuid() == 0 else None
+    with scratch() as folder:
+        if user:
+            shutil.chown(folder, user)
+        initdb = [str(programs / "initdb"), "--no-sync", "-A", "trust", "-U", "postgres", "data"]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, user=user, cwd=folder)
+        port = free_port()
+        command = [
+            str(programs / "postgres"),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+        ]
+        with serving(command, port, folder, user) as server:
+            yield server
+
+
+def bench_command(server: Server, workload: str, seconds: float, *options: str | int) -> list[str]:
+    arguments: Command = ["bench", workload, "--url", server.url, "--json", "--seconds", seconds]
+    return pinned(CLIENT_CPU, [MILLRACE, *arguments, *options])
+
+
+def bench(server: Server, workload: str, seconds: float, *options: str | int) -> dict[str, Any]:
+    """The report of `millrace bench`."""
+    return dict(
+        json.loads(subprocess.check_output(bench_command(server, workload, seconds, *options)))
+    )
