@@ -10,6 +10,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -44,7 +45,7 @@ class Input:
     columns: dict[str, str]
     headers: dict[str, str]
     clickhouse_format: str
-    duckdb_function: str
+    duckdb_function: str = ""
 
 
 def events(folder: Path, rows: int) -> list[Input]:
@@ -78,31 +79,30 @@ def check_rows(found: int, source: Input) -> None:
         raise RuntimeError(f"{source.title}: {found} rows were loaded, not {source.rows}")
 
 
-def with_millrace(source: Input) -> tuple[float, int]:
-    """Like each function below, returns the seconds taken and the bytes of Parquet written."""
+def stream_load(server: servers.Server, source: Input, copies: int = 1) -> float:
+    """Sends the file as one body, `copies` times over, to a new table. Returns the seconds taken."""
     columns = ", ".join(f"{name} {type}" for name, type in source.columns.items())
-    with servers.millrace() as server, source.file.open("rb") as body:
-        ddl = f"CREATE DATABASE d; CREATE TABLE d.t ({columns})"
-        subprocess.run(
-            [str(servers.MILLRACE), "sql", "--url", server.url, ddl],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        headers = {
-            "Authorization": "Basic cm9vdDo=",
-            "Content-Length": str(source.file.stat().st_size),
-        }
-        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+    servers.sql(server, f"CREATE DATABASE d; CREATE TABLE d.t ({columns})")
+    size = source.file.stat().st_size * copies
+    headers = {"Authorization": "Basic cm9vdDo=", "Content-Length": str(size), **source.headers}
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection, source.file.open("rb") as body:
         started = time.perf_counter()
-        connection.request("PUT", "/api/d/t/_stream_load", headers=headers | source.headers)
-        connection.sock.sendfile(body)
+        connection.request("PUT", "/api/d/t/_stream_load", headers=headers)
+        for _ in range(copies):
+            body.seek(0)
+            connection.sock.sendfile(body)
         reply = json.loads(connection.getresponse().read())
         seconds = time.perf_counter() - started
-        connection.close()
-        check_rows(reply["NumberLoadedRows"], source)
-        return seconds, sum(
-            file.stat().st_size for file in server.folder.glob("*/tables/d/t/*.parquet")
-        )
+    if reply["NumberLoadedRows"] != source.rows * copies:
+        raise RuntimeError(f"{source.title}: {reply}")
+    return seconds
+
+
+def with_millrace(source: Input) -> tuple[float, int]:
+    """Like each function below, returns the seconds taken and the bytes of Parquet written."""
+    with servers.millrace() as server:
+        seconds = stream_load(server, source)
+        return seconds, sum(file.stat().st_size for file in server.folder.glob("*/tables/d/t/*.parquet"))
 
 
 def with_clickhouse(source: Input, target: str, read_back: str) -> float:
@@ -159,6 +159,8 @@ PEERS: dict[str, Callable[[Input], tuple[float, int]]] = {
 def measure_round(figures: Figures, source: Input) -> None:
     results = {"Millrace": with_millrace(source)}
     for name, load in PEERS.items():
+        if load is with_duckdb and not source.duckdb_function:
+            continue
         with (
             servers.scratch() as folder,
             get_context("spawn").Pool(1, settle_in, [folder, servers.SERVER_CPU]) as process,

@@ -6,16 +6,17 @@ import os
 import bulk
 import footprint
 import servers
+import shapes
 import small_writes
 from figures import Figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("part", choices=["small", "bulk", "overload", "idle"])
-    parser.add_argument("--rounds", type=int, default=5, help="for small and bulk (default: 5)")
+    parser.add_argument("part", choices=["small", "bulk", "formats", "large", "overload", "idle"])
+    parser.add_argument("--rounds", type=int, default=5, help="of each measure (default: 5)")
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
-    parser.add_argument("--rows", type=int, default=5_000_000, help="for bulk (default: 5000000)")
+    parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
     arguments = parser.parse_args()
 
     os.sched_setaffinity(0, {servers.CLIENT_CPU})
@@ -30,6 +31,15 @@ def main() -> None:
             os.sync()
             for source in inputs * arguments.rounds:
                 bulk.measure_round(figures, source)
+    elif arguments.part == "formats":
+        with servers.scratch() as folder:
+            for source in shapes.inputs(folder, arguments.rows):
+                os.sync()
+                for _ in range(arguments.rounds):
+                    bulk.measure_round(figures, source)
+    elif arguments.part == "large":
+        for _ in range(arguments.rounds):
+            footprint.measure_large_body(figures, arguments.seconds)
     elif arguments.part == "overload":
         footprint.measure_overload(figures, arguments.seconds)
     else:

@@ -119,6 +119,11 @@ def postgres(programs: Path) -> Iterator[Server]:
             yield server
 
 
+def sql(server: Server, statements: str) -> None:
+    command = [str(MILLRACE), "sql", "--url", server.url, statements]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
 def bench_command(server: Server, workload: str, seconds: float, *options: str | int) -> list[str]:
     arguments: Command = ["bench", workload, "--url", server.url, "--json", "--seconds", seconds]
     return pinned(CLIENT_CPU, [MILLRACE, *arguments, *options])

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = (ROOT / os.environ.get("MILLRACE_BIN", "target/debug/millrace")).resolve()
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+BINARY = ROOT / os.environ.get("MILLRACE_BIN", TARGET / "debug/millrace")
 AUTH = {"Authorization": "Basic cm9vdDo="}
 JSON = {"format": "json"}
 SYNC = {**JSON, "enable_merge_commit": "true"}
@@ -32,8 +33,8 @@ def json_lines(rows):
 
 
 def millrace(*arguments, **options):
-    command = [BINARY, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    options = {"capture_output": True, "text": True, "timeout": 120, **options}
+    return subprocess.run([BINARY, *map(str, arguments)], **options)
 
 
 class Client:
@@ -121,6 +122,17 @@ class Node:
         reply = self.load(table, body, **headers)
         assert reply["Status"] == "Success", reply
         return reply
+
+    def ingest(self, table, body, **headers):
+        """The status code and the reply."""
+        body = json_lines(body) if isinstance(body, list) else body
+        path = f"/api/{table.replace('.', '/')}/ingest"
+        response, reply = self.request("POST", path, body, {**AUTH, **headers})
+        return response.status, json.loads(reply)
+
+    def run(self, *arguments, **options):
+        """Runs a command of `millrace` against this node."""
+        return millrace(*arguments, "--url", self.url, **options)
 
     def try_sql(self, text, **headers):
         return json.loads(self.request("POST", "/api/sql", text, {**AUTH, **headers})[1])

@@ -79,7 +79,7 @@ def test_a_failed_statement_changes_nothing(node):
 def test_a_drop_closes_the_batch_and_the_name_starts_afresh(unstarted):
     node = unstarted.start(config="batch.interval_ms = 3600000")
     path = node.create("db.t", "(id INT)")
-    node.must_load("db.t", "1")
+    node.must_load("db.t", "1", label="a")
     with node.socket() as waiter:
         waiter.sendall(raw_load("db.t", b"2"))
         wait_until(lambda: sum(node.metric("waiters")) == 1)
@@ -87,7 +87,7 @@ def test_a_drop_closes_the_batch_and_the_name_starts_afresh(unstarted):
         assert read_reply(waiter)["Status"] == "Success"
     assert not path.exists()
     node.create("db.t", "(name STRING)")
-    node.must_load("db.t", "new")
+    node.must_load("db.t", "new", label="a")
     node.kill()
     node.start()
     assert column(path, "name") == ["new"]

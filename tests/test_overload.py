@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import ExitStack
 
-from harness import ASYNC, JSON, millrace, wait_until
+from harness import ASYNC, JSON, json_lines, millrace, wait_until
 from readers import column, with_polars
 
 TIGHT = """
@@ -93,3 +93,15 @@ def test_connections_past_the_limit_are_told_so(unstarted):
         response, body = node.request("GET", "/api/health")
         assert response.status == 503 and b"too many connections" in body
     wait_until(lambda: node.request("GET", "/api/health")[0].status == 200)
+
+
+def test_a_stalled_table_shuts_out_no_other_after_a_restart_with_fewer_shards(unstarted):
+    node = unstarted.start(3, TIGHT.replace("= 200", "= 460", 1))
+    stuck, _ = (node.create(table, "(pad STRING)") for table in ["db.s", "db.h"])
+    stuck.rename(node.folder / "away")
+    body = json_lines([{"pad": "x" * 200_000}])
+    while (reply := node.ingest("db.s", body))[0] == 200:
+        pass
+    assert reply[0] == 503 and node.request("GET", "/api/health")[0].status == 200
+    node.kill()
+    node.start(1, TIGHT).must_load("db.h", body, **JSON)

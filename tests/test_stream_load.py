@@ -26,7 +26,7 @@ def large_body(first_id=0, rows=700_000):
 def test_a_plain_load_is_visible_when_it_is_answered(node, path):
     reply = node.must_load("db.t", "1\ta\n2\t\\N")
     fields = f"TxnId Label Db Table Status Message {ROWS} LoadBytes {TIMES} CommitAndPublishTimeMs"
-    assert list(reply) == fields.split()
+    assert list(reply) == [*fields.split(), "StreamLoadPutTimeMs"]
     assert [reply[field] for field in [*ROWS.split(), "LoadBytes"]] == [2, 2, 0, 0, 8]
     assert with_polars(path).rows() == [(1, "a"), (2, None)]
     assert node.load_state("db", reply["Label"]) == "VISIBLE"

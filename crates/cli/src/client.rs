@@ -1,13 +1,16 @@
 //! Calls to a node's HTTP API.
 
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use millrace_node::status::NodeStatus;
+use millrace_node::status::{NodeStatus, TableInfo};
+use millrace_schema::{TableName, check_name};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, SendBody};
 
 /// HTTP Basic for `root` with an empty password.
 pub const ROOT_AUTHORIZATION: &str = "Basic cm9vdDo=";
@@ -29,6 +32,23 @@ pub struct SqlReply {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Option<String>>>,
     pub notes: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct LoadReply {
+    pub status: String,
+    pub existing_job_status: String,
+    pub message: String,
+    pub number_loaded_rows: u64,
+    pub number_filtered_rows: u64,
+}
+
+/// Reads `database.table`.
+pub fn table_name(text: &str) -> Result<TableName, String> {
+    let (database, table) = text.split_once('.').ok_or("name the table as database.table")?;
+    check_name(database).and(check_name(table))?;
+    Ok(TableName { database: database.into(), table: table.into() })
 }
 
 pub struct Client {
@@ -68,12 +88,48 @@ impl Client {
     }
 
     pub fn status(&self) -> anyhow::Result<NodeStatus> {
-        self.read(
-            self.agent
-                .get(format!("{}/api/status", self.url))
-                .header("Authorization", ROOT_AUTHORIZATION)
-                .call(),
-        )
+        self.read(self.get(format!("{}/api/status", self.url)))
+    }
+
+    /// `None` if there is no such table.
+    pub fn table(&self, name: &TableName) -> anyhow::Result<Option<TableInfo>> {
+        match self.get(self.url_of(&[&name.database, &name.table], "_definition")) {
+            Ok(response) if response.status() == 404 => Ok(None),
+            response => self.read(response).map(Some),
+        }
+    }
+
+    pub fn load(
+        &self,
+        name: &TableName,
+        headers: &[(&str, String)],
+        body: &mut dyn Read,
+    ) -> anyhow::Result<LoadReply> {
+        let request = self.agent.put(self.url_of(&[&name.database, &name.table], "_stream_load"));
+        let request =
+            request.header("Authorization", ROOT_AUTHORIZATION).header("Expect", "100-continue");
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        self.read(request.send(SendBody::from_reader(body)))
+    }
+
+    /// Why the load with this label was aborted, if it was.
+    pub fn abort_reason(&self, database: &str, label: &str) -> Option<String> {
+        let url = self.url_of(&[database], &format!("get_load_state?label={label}"));
+        let state: serde_json::Value = self.read(self.get(url)).ok()?;
+        (state["state"] == "ABORTED").then(|| state["reason"].as_str().map(String::from))?
+    }
+
+    fn url_of(&self, names: &[&str], endpoint: &str) -> String {
+        let path: String = names
+            .iter()
+            .map(|name| format!("{}/", utf8_percent_encode(name, NON_ALPHANUMERIC)))
+            .collect();
+        format!("{}/api/{path}{endpoint}", self.url)
+    }
+
+    fn get(&self, url: String) -> Result<Response<Body>, ureq::Error> {
+        self.agent.get(url).header("Authorization", ROOT_AUTHORIZATION).call()
     }
 
     fn read<T: DeserializeOwned>(

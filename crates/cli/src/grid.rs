@@ -17,10 +17,11 @@ impl std::error::Error for OutputClosed {}
 
 /// Prints a line. Unlike `println!`, it does not panic if nobody reads it.
 pub fn say(line: impl Display) -> anyhow::Result<()> {
-    writeln!(std::io::stdout(), "{line}").map_err(|error| match error.kind() {
-        ErrorKind::BrokenPipe => OutputClosed.into(),
-        _ => error.into(),
-    })
+    writeln!(std::io::stdout(), "{line}").map_err(output_error)
+}
+
+pub fn output_error(error: std::io::Error) -> anyhow::Error {
+    if error.kind() == ErrorKind::BrokenPipe { OutputClosed.into() } else { error.into() }
 }
 
 /// Prints rows in aligned columns under their titles.

@@ -3,6 +3,8 @@
 mod bench;
 mod client;
 mod grid;
+mod load;
+mod scan;
 mod serve;
 mod sql;
 mod status;
@@ -22,6 +24,10 @@ enum Command {
     Serve(serve::Arguments),
     /// Runs DDL: CREATE, DROP, SHOW, DESCRIBE
     Sql(sql::Arguments),
+    /// Loads CSV, TSV, JSON, JSON Lines, Parquet or Arrow files into a table
+    Load(load::Arguments),
+    /// Prints rows of a table
+    Scan(scan::Arguments),
     /// Shows a node's shards, labels and tables
     Status(status::Arguments),
     /// Measures a node's throughput and latency
@@ -32,6 +38,8 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Sql(arguments) => sql::run(arguments),
+        Command::Load(arguments) => load::run(&arguments),
+        Command::Scan(arguments) => scan::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
     };

@@ -14,13 +14,21 @@ pub struct Budget<W> {
     limit: usize,
     used: usize,
     held: HashMap<TableId, usize>,
+    /// The part of `held` that does not count against the limit. It is given back first.
+    excess: HashMap<TableId, usize>,
     waiting: BTreeMap<TableId, VecDeque<(usize, W)>>,
 }
 
 impl<W> Budget<W> {
     /// A pool of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: 0, held: HashMap::default(), waiting: BTreeMap::new() }
+        Self {
+            limit,
+            used: 0,
+            held: HashMap::default(),
+            excess: HashMap::default(),
+            waiting: BTreeMap::new(),
+        }
     }
 
     /// Takes `bytes` for `table` if that is fair and nobody of that table is ahead.
@@ -39,6 +47,17 @@ impl<W> Budget<W> {
         *self.held.entry(table).or_default() += bytes;
     }
 
+    /// Makes the pool larger by what one table holds beyond its half, as it may after a restart
+    /// with fewer shards. Otherwise that table would shut out all others.
+    pub fn make_room_for_excess(&mut self) {
+        self.excess = self
+            .held
+            .iter()
+            .map(|(&table, &held)| (table, held.saturating_sub(self.limit / 2)))
+            .collect();
+        self.excess.retain(|_, excess| *excess > 0);
+    }
+
     /// Queues a waiter, to be returned by [`Self::poll_granted`].
     pub fn enqueue(&mut self, table: TableId, bytes: usize, waiter: W) {
         self.waiting.entry(table).or_default().push_back((bytes, waiter));
@@ -54,6 +73,9 @@ impl<W> Budget<W> {
     /// Gives bytes back. Call [`Self::poll_granted`] afterwards.
     pub fn release(&mut self, table: TableId, bytes: usize) {
         self.used -= bytes;
+        if let Some(excess) = self.excess.remove(&table).filter(|&excess| excess > bytes) {
+            self.excess.insert(table, excess - bytes);
+        }
         let held = self.held.entry(table).or_default();
         *held -= bytes;
         if *held == 0 {
@@ -80,7 +102,8 @@ impl<W> Budget<W> {
     }
 
     fn fits(&self, table: TableId, bytes: usize) -> bool {
-        let free_after = self.limit.checked_sub(self.used + bytes);
+        let free_after =
+            (self.limit + self.excess.values().sum::<usize>()).checked_sub(self.used + bytes);
         match self.held_by(table) {
             0 => free_after.is_some(),
             held => free_after.is_some_and(|free| held + bytes <= free),
@@ -116,6 +139,16 @@ mod tests {
     fn stuck_tables_leave_room_for_the_next() {
         let mut budget = Budget::new(1024);
         assert_eq!([1, 2, 3, 4].map(|table| fill(&mut budget, table)), [512, 256, 128, 64]);
+    }
+
+    #[test]
+    fn a_table_that_starts_over_its_share_shuts_out_only_itself() {
+        let mut budget = Budget::new(1024);
+        budget.force_take(TableId::from_u128(1), 4000);
+        budget.make_room_for_excess();
+        assert_eq!([1, 2].map(|table| fill(&mut budget, table)), [4000, 256]);
+        budget.release(TableId::from_u128(1), 4000);
+        assert_eq!(fill(&mut budget, 1), 384);
     }
 
     #[test]

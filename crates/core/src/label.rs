@@ -100,6 +100,18 @@ pub enum LabelScope {
     Request,
     /// All requests of the transaction that opened at the label's stamp.
     Transaction,
+    /// The same, by Doris' name.
+    Group,
+}
+
+impl LabelScope {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Request => "",
+            Self::Transaction => "merge_commit_",
+            Self::Group => "group_commit_",
+        }
+    }
 }
 
 /// A label made by the node. It spells out its table and stamp, so it needs no storage.
@@ -114,8 +126,6 @@ pub struct GeneratedLabel {
 }
 
 impl GeneratedLabel {
-    const TRANSACTION_PREFIX: &str = "merge_commit_";
-
     /// Shaped like the UUIDs that StarRocks generates, with a check that a random one fails.
     fn uuid(self) -> Uuid {
         let table = u64::from(self.table.0);
@@ -125,10 +135,10 @@ impl GeneratedLabel {
 
     /// Reads a label back, if the node made it.
     pub fn parse(label: &str) -> Option<Self> {
-        let (scope, text) = match label.strip_prefix(Self::TRANSACTION_PREFIX) {
-            Some(text) => (LabelScope::Transaction, text),
-            None => (LabelScope::Request, label),
-        };
+        let mut scopes =
+            [LabelScope::Transaction, LabelScope::Group, LabelScope::Request].into_iter();
+        let (scope, text) =
+            scopes.find_map(|scope| Some((scope, label.strip_prefix(scope.prefix())?)))?;
         let uuid = Uuid::try_parse(text).ok()?;
         let (high, low) = uuid.as_u64_pair();
         let label = Self { scope, table: TableTag((high >> 32) as u32), stamp: Stamp(low) };
@@ -138,9 +148,7 @@ impl GeneratedLabel {
 
 impl fmt::Display for GeneratedLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.scope == LabelScope::Transaction {
-            f.write_str(Self::TRANSACTION_PREFIX)?;
-        }
+        f.write_str(self.scope.prefix())?;
         self.uuid().fmt(f)
     }
 }
@@ -158,7 +166,7 @@ mod tests {
 
     #[test]
     fn generated_labels_read_back_and_other_uuids_do_not() {
-        for scope in [LabelScope::Request, LabelScope::Transaction] {
+        for scope in [LabelScope::Request, LabelScope::Transaction, LabelScope::Group] {
             let label =
                 GeneratedLabel { scope, table: TableTag(0xfeed_beef), stamp: Stamp(1 << 60) };
             let text = label.to_string();

@@ -23,7 +23,7 @@ pub struct LabelLimits {
 }
 
 /// What the store knows about a label sent with a body.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LabelVerdict {
     /// This body has been loaded under this label.
     Retry,
@@ -112,6 +112,12 @@ impl LabelStore {
             Some(_) => LabelVerdict::New(further_key),
             None => LabelVerdict::New(key),
         }
+    }
+
+    /// Judges the bad rows of a body, which are logged apart from its good ones.
+    pub fn judge_companion(&self, key: LabelKey, fingerprint: u64, now: Stamp) -> LabelVerdict {
+        let own_key = key.with_fingerprint(!fingerprint);
+        self.get(own_key, now).map_or(LabelVerdict::New(own_key), |_| LabelVerdict::Retry)
     }
 
     /// Remembers a write, and forgets the oldest if the store is full.

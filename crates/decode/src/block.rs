@@ -4,9 +4,9 @@
 //! row costs one small allocation, where a `RecordBatch` would cost dozens.
 //!
 //! ```text
-//! block:  rows, column count, columns
-//! column: id, width, NULL count, data size, NULL rows (u32 each),
-//!         value ends (i32 each, only if width is 0), data
+//! block:  rows, column count, then for each column its id, its size and its values
+//! values: count, NULL count, data size, NULL rows (u32 each),
+//!         ends (i32 each, only if lengths vary), data, the values of each child
 //! ```
 
 use bytes::Bytes;
@@ -25,6 +25,10 @@ fn put_varint(out: &mut Vec<u8>, mut value: usize) {
         value >>= 7;
     }
     out.push(value as u8);
+}
+
+fn varint_size(value: usize) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
 }
 
 fn take_varint(input: &mut &[u8]) -> Option<usize> {
@@ -48,13 +52,10 @@ impl Columns {
         let mut out = Vec::with_capacity(self.byte_size() + 16 * self.builders.len());
         put_varint(&mut out, self.rows);
         put_varint(&mut out, self.builders.len());
-        for (id, column) in self.ids.iter().zip(&self.builders) {
-            for number in [id.0 as usize, column.width, column.nulls.len(), column.data.len()] {
-                put_varint(&mut out, number);
-            }
-            out.extend(column.nulls.iter().flat_map(|row| row.to_le_bytes()));
-            out.extend(column.offsets.iter().skip(1).flat_map(|end| end.to_le_bytes()));
-            out.extend_from_slice(&column.data);
+        for (column, builder) in self.definitions.iter().zip(&self.builders) {
+            put_varint(&mut out, column.id.0 as usize);
+            put_varint(&mut out, builder.stored_size());
+            builder.store(&mut out);
         }
         self.truncate(0);
         out.into_boxed_slice().into()
@@ -73,13 +74,19 @@ impl Columns {
 
     fn read_block(&mut self, input: &mut &[u8]) -> Option<usize> {
         let (rows, column_count) = (take_varint(input)?, take_varint(input)?);
+        // Each row takes at least a byte, in any column.
+        (rows <= input.len()).then_some(())?;
         let mut filled = 0;
         for _ in 0..column_count {
-            let stored = StoredColumn::take(input, rows)?;
+            let (id, size) = (take_varint(input)?, take_varint(input)?);
+            let mut values = input.split_off(..size)?;
             // Columns are nearly always where they were.
-            let mut candidates = (filled..self.ids.len()).chain(0..filled);
-            if let Some(index) = candidates.find(|&index| self.ids[index].0 as usize == stored.id) {
-                stored.append_to(&mut self.builders[index], self.rows)?;
+            let mut candidates = (filled..self.definitions.len()).chain(0..filled);
+            if let Some(index) =
+                candidates.find(|&index| self.definitions[index].id.0 as usize == id)
+            {
+                let count = self.builders[index].append_stored(&mut values, self.rows)?;
+                (count == rows && values.is_empty()).then_some(())?;
                 filled += 1;
             }
         }
@@ -92,30 +99,42 @@ impl Columns {
     }
 }
 
-struct StoredColumn<'a> {
-    id: usize,
-    width: usize,
-    nulls: &'a [[u8; 4]],
-    ends: &'a [[u8; 4]],
-    data: &'a [u8],
-}
-
-impl<'a> StoredColumn<'a> {
-    fn take(input: &mut &'a [u8], rows: usize) -> Option<Self> {
-        let (id, width) = (take_varint(input)?, take_varint(input)?);
-        let (null_count, data_size) = (take_varint(input)?, take_varint(input)?);
-        let nulls = input.split_off(..4 * null_count)?.as_chunks().0;
-        let ends = input.split_off(..if width == 0 { 4 * rows } else { 0 })?.as_chunks().0;
-        Some(Self { id, width, nulls, ends, data: input.split_off(..data_size)? })
+impl ColumnBuilder {
+    fn counts(&self) -> [usize; 3] {
+        [self.len(), self.nulls.len(), self.data.len()]
     }
 
-    fn append_to(&self, column: &mut ColumnBuilder, first_row: usize) -> Option<()> {
-        let first_byte = column.data.len() as i32;
-        column
-            .nulls
-            .extend(self.nulls.iter().map(|&row| first_row as u32 + u32::from_le_bytes(row)));
-        column.offsets.extend(self.ends.iter().map(|&end| first_byte + i32::from_le_bytes(end)));
-        column.data.extend_from_slice(self.data);
-        (column.width == self.width).then_some(())
+    fn stored_size(&self) -> usize {
+        let lists = 4 * (self.nulls.len() + self.offsets.len().saturating_sub(1));
+        let children: usize = self.children.iter().map(Self::stored_size).sum();
+        self.counts().map(varint_size).iter().sum::<usize>() + lists + self.data.len() + children
+    }
+
+    fn store(&self, out: &mut Vec<u8>) {
+        self.counts().into_iter().for_each(|count| put_varint(out, count));
+        out.extend(self.nulls.iter().flat_map(|row| row.to_le_bytes()));
+        out.extend(self.offsets.iter().skip(1).flat_map(|end| end.to_le_bytes()));
+        out.extend_from_slice(&self.data);
+        self.children.iter().for_each(|child| child.store(out));
+    }
+
+    /// Returns the number of values added after the `first_row` that it had.
+    fn append_stored(&mut self, input: &mut &[u8], first_row: usize) -> Option<usize> {
+        let (count, null_count, data_size) =
+            (take_varint(input)?, take_varint(input)?, take_varint(input)?);
+        let nulls = input.split_off(..4 * null_count)?.as_chunks().0;
+        nulls.iter().all(|&row| (u32::from_le_bytes(row) as usize) < count).then_some(())?;
+        self.nulls.extend(nulls.iter().map(|&row| first_row as u32 + u32::from_le_bytes(row)));
+        if let Some(&base) = self.offsets.last() {
+            let ends = input.split_off(..4 * count)?.as_chunks().0;
+            self.offsets.extend(ends.iter().map(|&end| base.wrapping_add(i32::from_le_bytes(end))));
+        } else if data_size != count * self.width {
+            return None;
+        }
+        self.data.extend_from_slice(input.split_off(..data_size)?);
+        for child in &mut self.children {
+            child.append_stored(input, child.len())?;
+        }
+        Some(count)
     }
 }

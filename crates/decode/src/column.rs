@@ -1,24 +1,27 @@
 //! One column under construction, laid out as Arrow will want it.
 
-use arrow_array::{ArrayRef, make_array};
+use arrow_array::{Array, ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer};
 use arrow_data::ArrayData;
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, DataType};
 use millrace_schema::ColumnType;
 
-use crate::value::{Misfit, Parsed, Rules, narrow, number, time};
+use crate::value::number::NOT_A_NUMBER;
+use crate::value::{Misfit, Parsed, Rules, hexadecimal, narrow, number, time};
 
 /// Why a value was not stored. The column is as it was before.
 pub(crate) type Cause = &'static str;
 
 const NULL_REFUSED: Cause = "NULL in a NOT NULL column";
+const HAS_COMMA: Cause = "not a number; if the comma is a decimal point, set decimal_comma";
 const TOO_LONG: Cause = "longer than the column allows, in bytes";
 
 #[derive(Debug)]
 pub(crate) struct ColumnBuilder {
     pub column_type: ColumnType,
     pub nullable: bool,
-    is_integer: bool,
+    pub is_integer: bool,
+    pub is_json: bool,
     /// Bytes per value; 0 if values vary in length.
     pub width: usize,
     /// The values, end to end. A NULL takes the room of a zero or of an empty string.
@@ -27,44 +30,62 @@ pub(crate) struct ColumnBuilder {
     pub offsets: Vec<i32>,
     /// The rows that are NULL, in order. A list costs the other rows nothing; a bitmap would.
     pub nulls: Vec<u32>,
+    /// The elements, the keys and values, or the fields. An array's or a map's offsets count
+    /// these, and a struct has a byte of data for each row only so that it knows its length.
+    pub children: Vec<ColumnBuilder>,
 }
 
 impl ColumnBuilder {
     pub fn new(column_type: &ColumnType, nullable: bool) -> Self {
         let width = match column_type {
-            ColumnType::Boolean => 1,
+            ColumnType::Boolean | ColumnType::Struct(_) => 1,
             other => other.arrow().primitive_width().unwrap_or(0),
         };
-        let offsets = if width == 0 { vec![0] } else { Vec::new() };
-        let is_integer = column_type.arrow().is_integer();
-        let column_type = column_type.clone();
+        let is_key = |index| index == 0 && matches!(column_type, ColumnType::Map(..));
+        let children = column_type.children().into_iter().enumerate();
         Self {
-            column_type,
+            column_type: column_type.clone(),
             nullable,
-            is_integer,
+            is_integer: column_type.arrow().is_integer(),
+            is_json: *column_type == ColumnType::Json,
             width,
             data: Vec::new(),
-            offsets,
+            offsets: if width == 0 { vec![0] } else { Vec::new() },
             nulls: Vec::new(),
+            children: children.map(|(index, child)| Self::new(child, !is_key(index))).collect(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.data.len().checked_div(self.width).unwrap_or_else(|| self.offsets.len() - 1)
+        match self.width {
+            0 => self.offsets.len() - 1,
+            // Every width is a power of two, and a division would be slow.
+            width => self.data.len() >> width.trailing_zeros(),
+        }
     }
 
     pub fn byte_size(&self) -> usize {
-        self.data.len() + size_of_val(&self.offsets[..]) + size_of_val(&self.nulls[..])
+        let children: usize = self.children.iter().map(Self::byte_size).sum();
+        self.data.len() + size_of_val(&self.offsets[..]) + size_of_val(&self.nulls[..]) + children
     }
 
     pub fn truncate(&mut self, rows: usize) {
-        if self.width == 0 {
-            self.offsets.truncate(rows + 1);
-            self.data.truncate(self.offsets[self.offsets.len() - 1] as usize);
-        } else {
-            self.data.truncate(rows * self.width);
+        self.offsets.truncate(rows + 1);
+        let (data_end, children_end) = match self.offsets.last() {
+            Some(&end) => (end as usize, end as usize),
+            None => (rows * self.width, rows),
+        };
+        self.data.truncate(data_end);
+        self.children.iter_mut().for_each(|child| child.truncate(children_end));
+        while self.nulls.pop_if(|row| *row as usize >= rows).is_some() {}
+    }
+
+    /// The stored form of a value that is not nested.
+    pub fn stored(&self, row: usize) -> &[u8] {
+        match self.width {
+            0 => &self.data[self.offsets[row] as usize..self.offsets[row + 1] as usize],
+            width => &self.data[row * width..][..width],
         }
-        self.nulls.truncate(self.nulls.partition_point(|&row| (row as usize) < rows));
     }
 
     /// Adds a value that is in its stored form already.
@@ -77,12 +98,30 @@ impl ColumnBuilder {
     }
 
     pub fn push_null(&mut self) -> Result<(), Cause> {
-        if !self.nullable {
-            return Err(NULL_REFUSED);
-        }
+        self.nullable.then(|| self.push_placeholder()).ok_or(NULL_REFUSED)
+    }
+
+    /// Adds a NULL to a column that is known to take one.
+    pub fn push_placeholder(&mut self) {
         self.nulls.push(self.len() as u32);
-        self.push_stored(&[0; size_of::<i128>()][..self.width]);
-        Ok(())
+        match self.offsets.last() {
+            Some(&end) => self.offsets.push(end),
+            None if self.children.is_empty() => self.data.resize(self.data.len() + self.width, 0),
+            None => self.end_struct(),
+        }
+    }
+
+    /// Adds a value to a binary column.
+    pub fn push_bytes(&mut self, bytes: &[u8], rules: &Rules) -> Result<(), Cause> {
+        match self.column_type {
+            ColumnType::Binary { length_max: Some(limit) } if bytes.len() > limit as usize => {
+                self.push_misfit(TOO_LONG, None, rules)
+            }
+            _ => {
+                self.push_stored(bytes);
+                Ok(())
+            }
+        }
     }
 
     /// Adds the value that `text` spells. Text for a string column must be valid UTF-8.
@@ -101,7 +140,7 @@ impl ColumnBuilder {
         } else if let ColumnType::Double = self.column_type {
             self.push(number::float(text), f64::to_le_bytes, text, rules)
         } else if let ColumnType::DateTime = self.column_type {
-            self.push(time::datetime(text, rules.zone.as_ref()), i64::to_le_bytes, text, rules)
+            self.push(time::datetime(text, rules), i64::to_le_bytes, text, rules)
         } else {
             self.push_text_of_rarer_type(text, rules)
         }
@@ -109,7 +148,6 @@ impl ColumnBuilder {
 
     /// Apart, so that the common types stay small enough to inline into each parser's loop.
     fn push_text_of_rarer_type(&mut self, text: &[u8], rules: &Rules) -> Result<(), Cause> {
-        let zone = rules.zone.as_ref();
         match self.column_type {
             ColumnType::Boolean => {
                 self.push(number::boolean(text), |value| [value.into()], text, rules)
@@ -118,16 +156,20 @@ impl ColumnBuilder {
             ColumnType::Decimal { precision, scale } => {
                 self.push(number::decimal(text, precision, scale), i128::to_le_bytes, text, rules)
             }
-            ColumnType::Date => self.push(time::date(text, zone), i32::to_le_bytes, text, rules),
+            ColumnType::Date => self.push(time::date(text, rules), i32::to_le_bytes, text, rules),
             ColumnType::Timestamp => {
-                self.push(time::timestamp(text, zone), i64::to_le_bytes, text, rules)
+                self.push(time::timestamp(text, rules), i64::to_le_bytes, text, rules)
             }
-            _ => unreachable!("push_text handles {}", self.column_type),
+            ColumnType::Binary { .. } => match hexadecimal(text) {
+                Some(bytes) => self.push_bytes(&bytes, rules),
+                None => self.push_misfit("not pairs of hexadecimal digits", None, rules),
+            },
+            _ => self.push_json_text(text, rules),
         }
     }
 
     #[inline(always)]
-    fn push_integer(
+    pub fn push_integer(
         &mut self,
         value: Parsed<i64>,
         text: &[u8],
@@ -171,6 +213,8 @@ impl ColumnBuilder {
             }
             Err(_) if text.trim_ascii().is_empty() => self.push_null(),
             Err(Misfit { cause, nearest }) => {
+                let cause =
+                    if cause == NOT_A_NUMBER && text.contains(&b',') { HAS_COMMA } else { cause };
                 let nearest = nearest.map(store);
                 self.push_misfit(cause, nearest.as_ref().map(|bytes| &bytes[..]), rules)
             }
@@ -178,7 +222,7 @@ impl ColumnBuilder {
     }
 
     #[cold]
-    fn push_misfit(
+    pub fn push_misfit(
         &mut self,
         cause: Cause,
         nearest: Option<&[u8]>,
@@ -209,13 +253,23 @@ impl ColumnBuilder {
             self.offsets.push(0);
         }
         let data = take_leaving_room(&mut self.data);
-        buffers.push(match self.column_type {
-            ColumnType::Boolean => {
-                BooleanBuffer::collect_bool(rows, |row| data[row] != 0).into_inner()
+        let data_type = self.column_type.arrow();
+        let mut children = Vec::new();
+        for child in &mut self.children {
+            children.push(child.finish()?.into_data());
+        }
+        match &data_type {
+            DataType::Boolean => {
+                buffers.push(BooleanBuffer::collect_bool(rows, |row| data[row] != 0).into_inner())
             }
-            _ => Buffer::from_vec(data),
-        });
-        let array = ArrayData::builder(self.column_type.arrow()).len(rows).buffers(buffers);
+            DataType::Map(entry, _) => {
+                let entries = ArrayData::builder(entry.data_type().clone()).len(children[0].len());
+                children = vec![entries.child_data(children).build()?];
+            }
+            DataType::List(_) | DataType::Struct(_) => {}
+            _ => buffers.push(Buffer::from_vec(data)),
+        }
+        let array = ArrayData::builder(data_type).len(rows).buffers(buffers).child_data(children);
         Ok(make_array(array.null_bit_buffer(validity).align_buffers(true).build()?))
     }
 }

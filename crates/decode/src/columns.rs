@@ -1,32 +1,38 @@
 //! A table's columns under construction.
 
-use arrow_array::RecordBatch;
-use arrow_schema::{ArrowError, SchemaRef};
-use millrace_schema::{ColumnId, TableSpec};
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_schema::{ArrowError, Schema, SchemaRef};
+use millrace_schema::Column;
 
 use crate::column::ColumnBuilder;
 
 /// Whole rows that are valid for one table. They leave as a block for the log or as Arrow.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Columns {
-    schema: SchemaRef,
-    pub(crate) ids: Vec<ColumnId>,
+    pub(crate) definitions: Vec<Column>,
     pub(crate) builders: Vec<ColumnBuilder>,
     pub(crate) rows: usize,
+    /// Made on first use: most small loads never need it.
+    schema: Option<SchemaRef>,
 }
 
 impl Columns {
-    /// No rows of `table`.
-    pub fn new(table: &TableSpec) -> Self {
-        let columns = table.columns.iter();
-        Self {
-            schema: table.arrow_schema(),
-            ids: columns.clone().map(|column| column.id).collect(),
-            builders: columns
-                .map(|each| ColumnBuilder::new(&each.column_type, each.nullable))
-                .collect(),
-            rows: 0,
-        }
+    /// No rows of these columns.
+    pub fn new(definitions: &[Column]) -> Self {
+        let mut columns = Self::default();
+        definitions.iter().for_each(|column| columns.add(column.clone()));
+        columns
+    }
+
+    /// Adds a column, in which the rows so far are NULL.
+    pub(crate) fn add(&mut self, column: Column) {
+        let mut builder = ColumnBuilder::new(&column.column_type, column.nullable);
+        (0..self.rows).for_each(|_| builder.push_placeholder());
+        self.builders.push(builder);
+        self.definitions.push(column);
+        self.schema = None;
     }
 
     /// The number of rows.
@@ -47,9 +53,12 @@ impl Columns {
 
     /// Takes all rows, without copying their values.
     pub fn take_batch(&mut self) -> Result<RecordBatch, ArrowError> {
-        self.rows = 0;
+        let options =
+            RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         let arrays =
             self.builders.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
-        RecordBatch::try_new(self.schema.clone(), arrays)
+        let fields = || self.definitions.iter().map(Column::arrow).collect::<Vec<_>>();
+        let schema = self.schema.get_or_insert_with(|| Arc::new(Schema::new(fields())));
+        RecordBatch::try_new_with_options(schema.clone(), arrays, &options)
     }
 }

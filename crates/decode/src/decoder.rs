@@ -1,49 +1,69 @@
 //! The decoder of one body after another, for one table and one set of options.
 
-use millrace_schema::TableSpec;
+use millrace_schema::{Column, TableSpec};
 
 use crate::csv::CsvParser;
 use crate::json::JsonParser;
+use crate::plan::Plan;
 use crate::rows::Rows;
-use crate::{BadRow, Columns, DecodeError, Format, Options, plan};
+use crate::transform::Transform;
+use crate::typed::TypedParser;
+use crate::value::Rules;
+use crate::{BadRow, Columns, Compression, DecodeError, Format, Options, TypedBatch};
 
 /// The longest record, in bytes of the body.
 pub const ROW_SIZE_MAX: usize = 16 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Enough of a body to tell what it is not.
+const SIGNATURE_SIZE: usize = 6;
 
 enum Parser {
     Csv(CsvParser),
     Json(JsonParser),
+    Typed(TypedParser),
 }
 
 /// Turns the pieces of a body into [`Columns`] and [`BadRow`]s.
 pub struct Decoder {
     parser: Parser,
-    rows: Rows,
+    parsed: Rows,
+    transform: Option<Transform>,
+    table_column_count: usize,
     is_at_start: bool,
 }
 
 impl Decoder {
     /// Checks the options against the table, before any of a body is read.
     pub fn new(table: &TableSpec, options: &Options) -> Result<Self, DecodeError> {
-        let fields = plan::fields(table, options)?;
+        let (plan, rules) = (Plan::new(table, options)?, Rules::new(options)?);
         let parser = match &options.format {
-            Format::Csv(csv) => Parser::Csv(CsvParser::new(csv, &fields, table.columns.len())?),
-            Format::Json(json) => Parser::Json(JsonParser::new(json, fields, table, options)),
+            Format::Csv(csv) => Parser::Csv(CsvParser::new(csv, &plan)?),
+            Format::Json(json) => Parser::Json(JsonParser::new(json, &plan, table)?),
+            Format::Arrow | Format::Parquet => Parser::Typed(TypedParser::new(&plan)),
         };
-        Ok(Self { parser, rows: Rows::new(table, plan::rules(options)?)?, is_at_start: true })
+        let mut parsed = Rows::new(&plan.parsed, rules.clone())?;
+        let transform =
+            plan.has_expressions().then(|| Transform::new(table, &plan, rules)).transpose()?;
+        parsed.origins = transform.as_ref().map(|_| Vec::new());
+        Ok(Self {
+            parser,
+            parsed,
+            transform,
+            table_column_count: table.columns.len(),
+            is_at_start: true,
+        })
     }
 
     /// Starts on a body. `now` is for `CURRENT_TIMESTAMP`, in microseconds since the epoch.
     pub fn start(&mut self, now: i64) {
-        self.rows.columns.truncate(0);
-        self.rows.bad_rows.clear();
-        self.rows.now = now;
+        self.parsed.start(now);
+        self.transform.iter_mut().for_each(|transform| transform.start(now));
         self.is_at_start = true;
         match &mut self.parser {
             Parser::Csv(parser) => parser.start(),
             Parser::Json(parser) => parser.start(),
+            Parser::Typed(parser) => parser.start(),
         }
     }
 
@@ -52,44 +72,100 @@ impl Decoder {
     /// A call does a bounded amount of work. Take the bad rows, then pass the rest again; if
     /// nothing was taken, pass it with more of the body after it. `is_last` says that the body
     /// ends with `input`, and the body is done when such a call takes all of it.
+    ///
+    /// # Panics
+    /// If the format is not text.
     pub fn decode(&mut self, input: &[u8], is_last: bool) -> Result<usize, DecodeError> {
         let mut skipped = 0;
         if self.is_at_start {
-            if !is_last && input.len() < BYTE_ORDER_MARK.len() {
+            if !is_last && input.len() < SIGNATURE_SIZE {
                 return Ok(0);
             }
-            if input.starts_with(b"\xff\xfe") || input.starts_with(b"\xfe\xff") {
-                let cause = "the body is UTF-16; save it as UTF-8".into();
-                return Err(DecodeError::Malformed { line: 1, cause });
-            }
+            check_is_text(input)?;
             self.is_at_start = false;
             skipped = if input.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         }
         let input = &input[skipped..];
-        self.rows.begin_step();
+        self.parsed.begin_step(self.row_size_min());
         let (taken, line) = match &mut self.parser {
-            Parser::Csv(parser) => (parser.parse(input, is_last, &mut self.rows)?, parser.line()),
-            Parser::Json(parser) => (parser.parse(input, is_last, &mut self.rows)?, parser.line()),
+            Parser::Csv(parser) => (parser.parse(input, is_last, &mut self.parsed)?, parser.line()),
+            Parser::Json(parser) => {
+                (parser.parse(input, is_last, &mut self.parsed)?, parser.line())
+            }
+            Parser::Typed(_) => panic!("Arrow and Parquet come as batches"),
         };
         if taken == 0 && input.len() > ROW_SIZE_MAX {
-            let cause = format!("the record is longer than {} MiB", ROW_SIZE_MAX >> 20);
-            return Err(DecodeError::Malformed { line, cause });
+            return Err(DecodeError::row_too_long(line));
+        }
+        if let Some(transform) = &mut self.transform {
+            transform.run(&mut self.parsed, |span| input[span].into())?;
         }
         Ok(skipped + taken)
     }
 
+    /// Decodes some rows of a batch from `first_row` on, and returns how many.
+    ///
+    /// # Panics
+    /// If the format is text.
+    pub fn decode_batch(
+        &mut self,
+        batch: &TypedBatch,
+        first_row: usize,
+    ) -> Result<usize, DecodeError> {
+        let rows_max = self.parsed.begin_step(self.row_size_min());
+        let Parser::Typed(parser) = &mut self.parser else { panic!("text comes as bytes") };
+        let taken = parser.parse(
+            batch,
+            first_row..batch.rows().min(first_row + rows_max),
+            &mut self.parsed,
+        )?;
+        if let Some(transform) = &mut self.transform {
+            transform.run(&mut self.parsed, |span| batch.row_as_json(span.start))?;
+        }
+        Ok(taken)
+    }
+
     /// The good rows so far.
     pub fn columns(&mut self) -> &mut Columns {
-        &mut self.rows.columns
+        &mut self
+            .transform
+            .as_mut()
+            .map_or(&mut self.parsed, |transform| &mut transform.output)
+            .columns
     }
 
     /// Takes the bad rows so far, in order.
     pub fn take_bad_rows(&mut self) -> Vec<BadRow> {
-        std::mem::take(&mut self.rows.bad_rows)
+        std::mem::take(&mut self.parsed.bad_rows)
+    }
+
+    /// The number of rows that `where` has left out of this body.
+    pub fn unselected_rows(&self) -> u64 {
+        self.transform.as_ref().map_or(0, |transform| transform.unselected_rows)
+    }
+
+    /// The columns that unknown keys have needed, and that the table lacks. Before the rows are
+    /// stored, the table must get them, and they must get the ids that it gave them.
+    pub fn added_columns(&mut self) -> &mut [Column] {
+        let first = self.table_column_count;
+        &mut self.columns().definitions[first..]
     }
 
     /// The memory that a row takes, apart from its text.
     pub fn row_size_min(&self) -> usize {
-        self.rows.row_size_min()
+        self.parsed.row_size_min() + self.transform.as_ref().map_or(0, Transform::row_size_min)
     }
+}
+
+/// Names the likely cause, where a parser could only say that the first record makes no sense.
+fn check_is_text(start: &[u8]) -> Result<(), DecodeError> {
+    let cause = match start {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the body is UTF-16; save it as UTF-8",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "the body is Parquet; send format: parquet",
+        _ if Compression::of(start).is_some() => {
+            "the body is compressed; name the method in Content-Encoding"
+        }
+        _ => return Ok(()),
+    };
+    Err(DecodeError::Malformed { line: 1, cause: cause.into() })
 }

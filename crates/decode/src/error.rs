@@ -20,6 +20,24 @@ pub enum DecodeError {
         /// What is wrong there.
         cause: String,
     },
+    /// The body is not valid Arrow or Parquet.
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+impl DecodeError {
+    pub(crate) fn row_too_long(line: u64) -> Self {
+        Self::Malformed {
+            line,
+            cause: format!("the record is longer than {} MiB", crate::ROW_SIZE_MAX >> 20),
+        }
+    }
+}
+
+impl From<arrow_schema::ArrowError> for DecodeError {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::Unreadable(error.to_string())
+    }
 }
 
 /// Why one record cannot be stored. The records around it can.
@@ -39,7 +57,7 @@ impl Fault {
 /// A record that was left out.
 #[derive(Debug)]
 pub struct BadRow {
-    /// The line on which it starts, counted from 1.
+    /// The line on which it starts, counted from 1; in Arrow and Parquet, the row's number.
     pub line: u64,
     /// The column that refused it, if one did.
     pub column: Option<String>,
@@ -47,7 +65,7 @@ pub struct BadRow {
     pub value: Option<String>,
     /// Why.
     pub cause: Cow<'static, str>,
-    /// The record as it was sent.
+    /// The record as it was sent; from Arrow and Parquet, as JSON.
     pub raw: Vec<u8>,
 }
 

@@ -7,24 +7,35 @@
 mod block;
 mod column;
 mod columns;
+mod compression;
 mod csv;
 mod decoder;
 mod error;
+mod expr;
 mod json;
+mod nested;
 mod options;
 mod plan;
 mod rows;
 mod simd;
 #[cfg(test)]
 mod tests;
+mod transform;
+mod typed;
 mod value;
 
 pub use block::MalformedBlock;
 pub use columns::Columns;
+pub use compression::{Compression, Inflater};
 pub use decoder::{Decoder, ROW_SIZE_MAX};
 pub use error::{BadRow, DecodeError};
-pub use options::{CsvOptions, Format, JsonOptions, Options};
-pub use plan::check_defaults;
+pub use json::AUTO_ADDED_COLUMNS_MAX;
+pub use options::{CsvOptions, DateOrder, Format, JsonOptions, Options};
+pub use plan::{header_key, unnamed_column};
+pub use rows::check_defaults;
+pub use typed::{ArrowStream, Cells, ParquetBatches, TypedBatch};
+pub use value::hexadecimal;
+pub use value::time::{TimeShape, time_shape};
 
 #[cfg(target_endian = "big")]
 compile_error!("columns hold little-endian values, in memory as in the log");

@@ -1,11 +1,12 @@
 //! Where the parsers put their values: builds whole rows, and sets bad ones aside.
 
-use millrace_schema::{ColumnType, TableSpec};
+use std::ops::Range;
+
+use millrace_schema::{Column, ColumnType, DefaultValue, TableSpec};
 use uuid::Uuid;
 
-use crate::column::Cause;
+use crate::column::{Cause, ColumnBuilder};
 use crate::error::{Fault, excerpt};
-use crate::plan::Fill;
 use crate::value::{Rules, time};
 use crate::{BadRow, Columns, DecodeError};
 
@@ -14,43 +15,140 @@ use crate::{BadRow, Columns, DecodeError};
 const STEP_SIZE: usize = 512 << 10;
 /// A bad row costs far more than a good one, so a call stops after this many.
 const STEP_BAD_ROWS: usize = 1024;
+const UUID_LENGTH: u32 = 36;
+
+/// Where a row came from.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub line: u64,
+    /// Its place in the input of the current step.
+    pub span: Range<usize>,
+}
+
+/// What a column gets from a record that does not mention it.
+enum Fill {
+    Null,
+    Stored(Vec<u8>),
+    /// Of a nested type, which has no one stored form.
+    Text(String),
+    Now,
+    Uuid,
+}
+
+impl Fill {
+    fn of(column: &Column) -> Result<Self, DecodeError> {
+        let refuse = |cause: &str| {
+            let Column { name, column_type, .. } = column;
+            Err(DecodeError::Options(format!(
+                "the DEFAULT of column {name} ({column_type}): {cause}"
+            )))
+        };
+        match (&column.default, &column.column_type) {
+            (None, _) => Ok(Self::Null),
+            (Some(DefaultValue::Literal(text)), column_type) => {
+                let mut value = ColumnBuilder::new(column_type, column.nullable);
+                match value.push_text(text.as_bytes(), &Rules::STRICT) {
+                    Ok(()) if !value.nulls.is_empty() => Ok(Self::Null),
+                    Ok(()) if column_type.is_nested() => Ok(Self::Text(text.clone())),
+                    Ok(()) => Ok(Self::Stored(value.data)),
+                    Err(cause) => refuse(cause),
+                }
+            }
+            (
+                Some(DefaultValue::CurrentTimestamp),
+                ColumnType::DateTime | ColumnType::Timestamp,
+            ) => Ok(Self::Now),
+            (
+                Some(DefaultValue::Uuid),
+                ColumnType::String { length_max: None | Some(UUID_LENGTH..) },
+            ) => Ok(Self::Uuid),
+            (Some(DefaultValue::CurrentTimestamp), _) => refuse("it needs DATETIME or TIMESTAMP"),
+            (Some(DefaultValue::Uuid), _) => refuse("it needs a string of 36 bytes or more"),
+        }
+    }
+
+    /// The bytes that it may add beyond the column's width.
+    fn size(&self) -> usize {
+        match self {
+            Self::Stored(value) => value.len(),
+            Self::Text(text) => 8 * text.len(),
+            Self::Uuid => UUID_LENGTH as usize,
+            Self::Null | Self::Now => 0,
+        }
+    }
+}
+
+/// Checks that each DEFAULT fits its column.
+pub fn check_defaults(table: &TableSpec) -> Result<(), DecodeError> {
+    table.columns.iter().try_for_each(|column| Fill::of(column).map(drop))
+}
 
 pub(crate) struct Rows {
     pub columns: Columns,
     pub rules: Rules,
     pub bad_rows: Vec<BadRow>,
+    /// Of each good row, if a later stage may yet refuse it.
+    pub origins: Option<Vec<Origin>>,
     /// When the request arrived, in microseconds since the epoch.
     pub now: i64,
-    names: Vec<String>,
     fills: Vec<Fill>,
     row_size_min: usize,
     step_end: usize,
 }
 
 impl Rows {
-    pub fn new(table: &TableSpec, rules: Rules) -> Result<Self, DecodeError> {
-        let fills = table.columns.iter().map(Fill::of).collect::<Result<Vec<_>, _>>()?;
-        let columns = Columns::new(table);
-        // Each value may be NULL or need an offset, at four bytes each.
-        let fixed_size: usize = columns.builders.iter().map(|column| column.width + 8).sum();
-        Ok(Self {
-            row_size_min: fixed_size + fills.iter().map(Fill::size).sum::<usize>(),
-            names: table.columns.iter().map(|column| column.name.clone()).collect(),
-            columns,
+    pub fn new(columns: &[Column], rules: Rules) -> Result<Self, DecodeError> {
+        let (bad_rows, origins, now, fills, step_end) = Default::default();
+        let mut rows = Self {
+            columns: Columns::default(),
             rules,
-            bad_rows: Vec::new(),
-            now: 0,
+            bad_rows,
+            origins,
+            now,
             fills,
-            step_end: 0,
-        })
+            row_size_min: 1,
+            step_end,
+        };
+        for column in columns {
+            rows.add_column_with(column.clone(), Fill::of(column)?);
+        }
+        Ok(rows)
+    }
+
+    /// Adds a nullable column without a default, and returns its index.
+    pub fn add_column(&mut self, column: Column) -> usize {
+        self.add_column_with(column, Fill::Null);
+        self.fills.len() - 1
+    }
+
+    fn add_column_with(&mut self, column: Column, fill: Fill) {
+        // A value of up to 16 bytes, with an offset or a place among the NULLs.
+        let width = column
+            .column_type
+            .arrow()
+            .primitive_width()
+            .unwrap_or(16 * (column.column_type.leaf_count() - 1));
+        self.row_size_min += width + 8 + fill.size();
+        self.fills.push(fill);
+        self.columns.add(column);
+    }
+
+    pub fn start(&mut self, now: i64) {
+        self.columns.truncate(0);
+        self.bad_rows.clear();
+        self.origins.iter_mut().for_each(Vec::clear);
+        self.now = now;
     }
 
     pub fn row_size_min(&self) -> usize {
         self.row_size_min
     }
 
-    pub fn begin_step(&mut self) {
-        self.step_end = self.columns.rows + (STEP_SIZE / self.row_size_min).max(1);
+    /// Returns the most rows that the step may add.
+    pub fn begin_step(&mut self, row_size_min: usize) -> usize {
+        let rows = (STEP_SIZE / row_size_min).max(1);
+        self.step_end = self.columns.rows + rows;
+        rows
     }
 
     #[inline(always)]
@@ -73,11 +171,15 @@ impl Rows {
     pub fn push_default(&mut self, column: usize) -> Result<(), Box<Fault>> {
         let builder = &mut self.columns.builders[column];
         match &self.fills[column] {
-            Fill::Null if builder.nullable => return self.push_null(column),
+            Fill::Null if builder.nullable => builder.push_placeholder(),
             Fill::Null => {
                 return Err(self.fault(column, None, "missing, but NOT NULL without a DEFAULT"));
             }
             Fill::Stored(value) => builder.push_stored(value),
+            Fill::Text(text) => {
+                let pushed = builder.push_text(text.as_bytes(), &Rules::STRICT);
+                pushed.map_err(|cause| self.fault(column, None, cause))?;
+            }
             Fill::Now => {
                 let is_wall_clock = builder.column_type == ColumnType::DateTime;
                 let zone = self.rules.zone.as_ref().filter(|_| is_wall_clock);
@@ -93,18 +195,31 @@ impl Rows {
 
     #[cold]
     pub fn fault(&self, column: usize, value: Option<&[u8]>, cause: Cause) -> Box<Fault> {
-        let cause = format!("{cause} ({})", self.columns.builders[column].column_type).into();
-        Box::new(Fault {
-            column: Some(self.names[column].clone()),
-            value: value.map(excerpt),
-            cause,
-        })
+        let Column { name, column_type, .. } = &self.columns.definitions[column];
+        let cause = format!("{cause} ({:.60})", column_type.to_string()).into();
+        Box::new(Fault { column: Some(name.clone()), value: value.map(excerpt), cause })
     }
 
-    /// Ends a row in which every column was set once.
+    /// Ends a row in which every column was set once, or that has `outcome`'s fault.
     #[inline(always)]
-    pub fn accept(&mut self) {
-        self.columns.rows += 1;
+    pub fn end_row(
+        &mut self,
+        outcome: Result<(), Box<Fault>>,
+        input: &[u8],
+        origin: impl FnOnce() -> Origin,
+    ) {
+        match outcome {
+            Ok(()) => {
+                self.columns.rows += 1;
+                if let Some(origins) = &mut self.origins {
+                    origins.push(origin());
+                }
+            }
+            Err(fault) => {
+                let Origin { line, span } = origin();
+                self.reject(*fault, line, input[span].into());
+            }
+        }
     }
 
     /// Forgets the values of the current row.
@@ -113,9 +228,9 @@ impl Rows {
     }
 
     #[cold]
-    pub fn reject(&mut self, fault: Fault, line: u64, raw: &[u8]) {
+    pub fn reject(&mut self, fault: Fault, line: u64, raw: Vec<u8>) {
         self.undo();
         let Fault { column, value, cause } = fault;
-        self.bad_rows.push(BadRow { line, column, value, cause, raw: raw.to_vec() });
+        self.bad_rows.push(BadRow { line, column, value, cause, raw });
     }
 }

@@ -76,10 +76,10 @@ pub(crate) fn eight_digits(digits: &[u8]) -> Option<i64> {
     (non_digits(padded) == 0).then_some(value as i64)
 }
 
-/// The positions of three bytes in an input, in order.
+/// The positions of four bytes in an input, in order.
 pub(crate) struct Marks<'a> {
     input: &'a [u8],
-    wanted: [i8x16; 3],
+    wanted: [i8x16; 4],
     block_start: usize,
     mask: u64,
     /// From here to the last position returned, the input is ASCII.
@@ -87,7 +87,7 @@ pub(crate) struct Marks<'a> {
 }
 
 impl<'a> Marks<'a> {
-    pub fn new(input: &'a [u8], wanted: [u8; 3]) -> Self {
+    pub fn new(input: &'a [u8], wanted: [u8; 4]) -> Self {
         let mut marks =
             Self { input, wanted: wanted.map(splat), block_start: 0, mask: 0, ascii_from: 0 };
         marks.seek(0);
@@ -96,7 +96,15 @@ impl<'a> Marks<'a> {
 
     /// Goes on from `position`, which is at most the input's length.
     #[inline(always)]
-    pub fn seek(&mut self, position: usize) {
+    pub fn skip_to(&mut self, position: usize) {
+        match position - self.block_start {
+            offset @ ..BLOCK => self.mask &= u64::MAX << offset,
+            _ => self.seek(position),
+        }
+    }
+
+    #[inline(always)]
+    fn seek(&mut self, position: usize) {
         self.block_start = position;
         let rest = &self.input[position..];
         self.mask = match rest.first_chunk() {
@@ -111,11 +119,14 @@ impl<'a> Marks<'a> {
 
     #[inline(always)]
     fn scan(&mut self, block: &[u8; BLOCK]) -> u64 {
-        let [first, second, third] = self.wanted;
+        let [first, second, third, fourth] = self.wanted;
         let (mut mask, mut any) = (0, i8x16::splat(0));
         for (index, chunk) in block.as_chunks().0.iter().enumerate() {
             let chunk = lanes(chunk);
-            let found = chunk.simd_eq(first) | chunk.simd_eq(second) | chunk.simd_eq(third);
+            let found = chunk.simd_eq(first)
+                | chunk.simd_eq(second)
+                | chunk.simd_eq(third)
+                | chunk.simd_eq(fourth);
             mask |= u64::from(found.to_bitmask()) << (index * LANES);
             any |= chunk;
         }

@@ -8,6 +8,7 @@ use millrace_schema::Table;
 use millrace_wal::{Disk, Folder};
 use serde::{Deserialize, Serialize};
 
+use crate::runtime::threads::Alarm;
 use crate::sink::{Sink, SinkError};
 
 const FORMAT_VERSION: u32 = 1;
@@ -44,6 +45,7 @@ impl Entry {
 pub(crate) struct CatalogStore {
     pub folder: Folder,
     pub sink: Arc<dyn Sink>,
+    pub alarm: Alarm,
 }
 
 impl CatalogStore {
@@ -83,12 +85,20 @@ impl CatalogStore {
 
     pub fn put(&self, entry: &Entry) -> io::Result<()> {
         let json = serde_json::to_vec_pretty(&Stored { format: FORMAT_VERSION, entry })?;
-        self.folder.replace(&entry.file_name(), &json)
+        self.folder.swap_in(&entry.file_name(), &json)?;
+        self.sync()
     }
 
     pub fn remove(&self, entry: &Entry) -> io::Result<()> {
         self.folder.remove(&entry.file_name())?;
-        self.folder.sync_names()
+        self.sync()
+    }
+
+    /// If this fails, nobody knows which catalog the next start will find, so the node must stop.
+    fn sync(&self) -> io::Result<()> {
+        self.folder.sync_names().inspect_err(|error| {
+            self.alarm.raise(io::Error::new(error.kind(), error.to_string()).into())
+        })
     }
 
     /// Creates a table in the sink and then in the catalog, or in neither.

@@ -1,5 +1,6 @@
 //! What all threads of a node share. None of it changes, but for the mailboxes.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use millrace_core::SlotMap;
@@ -16,6 +17,7 @@ use crate::{Config, NodeError};
 
 pub(crate) struct Context {
     pub config: Config,
+    pub http_address: SocketAddr,
     pub memory: MemoryPlan,
     pub slots: SlotMap,
     pub clock: Clock,

@@ -7,13 +7,14 @@ use bytes::Bytes;
 use millrace_core::{
     Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Slice, Stamp, TableId, TxnState,
 };
-use millrace_schema::{Statement, Table};
+use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
+use uuid::Uuid;
 
 use crate::coordinator::SqlOutput;
 use crate::load::{Receipt, Refusal, Write};
 use crate::runtime::mailbox::{Message, Reply};
-use crate::shard::LabelState;
+use crate::shard::{LabelState, Reservation};
 use crate::sink::{Part, SinkError};
 use crate::status::{CoordinatorStatus, ShardStatus};
 
@@ -23,6 +24,7 @@ pub(crate) enum CatalogChange {
     AddDatabase(String, DatabaseId),
     RemoveDatabase(String),
     AddTable(Arc<Table>),
+    ChangeTable(Arc<Table>),
     RemoveTable(TableId),
 }
 
@@ -32,8 +34,10 @@ pub(crate) enum ToShard {
     /// A write whose label this shard owns.
     Write(Write, Reply<Result<Receipt, Refusal>>),
     /// Reserves a label for a plain load. `Write` or `AbortLabel` follows.
-    BeginLabel(LabelKey, Reply<Result<(), Refusal>>),
-    AbortLabel(LabelKey, String, Reply<()>),
+    BeginLabel(LabelKey, Reply<Result<Reservation, Refusal>>),
+    AbortLabel(LabelKey, Stamp, String, Reply<()>),
+    CancelLabel(LabelKey, Reply<Result<(), &'static str>>),
+    ErrorLog(Uuid, Reply<Option<String>>),
     QueryLabel(LabelKey, Reply<LabelState>),
     /// A frame with a transaction's state.
     Push(Bytes),
@@ -54,9 +58,16 @@ pub(crate) enum ToShard {
 impl Message for ToShard {
     fn is_control(&self) -> bool {
         use ToShard::*;
-        !matches!(
+        matches!(
             self,
-            Connection(..) | Write(..) | BeginLabel(..) | AbortLabel(..) | QueryLabel(..)
+            Push(..)
+                | Cut(..)
+                | Apply(..)
+                | Release(..)
+                | Catalog(..)
+                | Status(..)
+                | Drain(..)
+                | AwaitIdle(..)
         )
     }
 }
@@ -68,6 +79,8 @@ pub(crate) enum ToCoordinator {
     /// The state of the write or transaction that such a label would name.
     QueryWrite(GeneratedLabel, Reply<Option<TxnState>>),
     Sql(Vec<Statement>, Reply<Result<SqlOutput, String>>),
+    /// Gives a table those of the columns that it lacks, for a load with unknown keys.
+    AddColumns(TableId, Vec<Column>, Reply<Result<Arc<Table>, String>>),
     /// From the log's keeper, before a checkpoint.
     Positions(Reply<Positions>),
     /// From the log's keeper, after one.
@@ -79,6 +92,9 @@ pub(crate) enum ToCoordinator {
 
 impl Message for ToCoordinator {
     fn is_control(&self) -> bool {
-        !matches!(self, Self::QueryWrite(..) | Self::Sql(..) | Self::Status(..))
+        !matches!(
+            self,
+            Self::QueryWrite(..) | Self::Sql(..) | Self::AddColumns(..) | Self::Status(..)
+        )
     }
 }

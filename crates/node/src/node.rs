@@ -65,11 +65,10 @@ impl Node {
 
         let (alarm, alarms) = unbounded();
         let alarm = Alarm(alarm);
-        // Enough that the encoders and the commit of one hung table leave threads for the others.
-        let pool = BlockingPool::start(8 + 2 * slots.shards(), &alarm)?;
+        let pool = BlockingPool::start(&alarm)?;
         let warehouse = Folder::create(&config.warehouse())?.path().to_owned();
         let sink = Arc::new(DeltaSink { warehouse, pool: pool.clone() });
-        let recovered = recover(config, slots, sink.clone())?;
+        let recovered = recover(config, slots, sink.clone(), &alarm)?;
 
         let shards = (0..slots.shards()).map(|_| Mailbox::new()).collect();
         let (config, clock, coordinator) = (config.clone(), recovered.clock, Mailbox::new());
@@ -77,6 +76,7 @@ impl Node {
         let mut node = Self {
             context: Arc::new(Context {
                 config,
+                http_address: acceptor.address,
                 memory,
                 slots,
                 clock,

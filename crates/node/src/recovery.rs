@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::catalog::{CatalogStore, Entry};
 use crate::messages::CatalogChange;
 use crate::runtime::clock::{Clock, wall_time};
+use crate::runtime::threads::Alarm;
 use crate::sink::{Committer, Sink};
 use crate::{Config, NodeError};
 
@@ -40,7 +41,7 @@ pub(crate) struct TableSeed {
 pub(crate) struct ShardSeed {
     pub catalog: Vec<CatalogChange>,
     pub labels: LabelStore,
-    /// Acknowledged writes to publish. All those of one table go to one shard, in stamp order.
+    /// Acknowledged writes to publish. Those of one table are in stamp order.
     pub backlog: Vec<(TableId, Change)>,
     pub first_segment: SegmentId,
 }
@@ -62,6 +63,7 @@ pub(crate) fn recover(
     config: &Config,
     slots: SlotMap,
     sink: Arc<dyn Sink>,
+    alarm: &Alarm,
 ) -> Result<Recovered, NodeError> {
     let (catalog_path, log) =
         (config.data_dir.join("catalog"), Folder::create(&config.log_folder())?);
@@ -70,7 +72,7 @@ pub(crate) fn recover(
     if has_log && !catalog_path.is_dir() {
         return Err(io::Error::other(format!("{} is missing", catalog_path.display())).into());
     }
-    let store = CatalogStore { folder: Folder::create(&catalog_path)?, sink };
+    let store = CatalogStore { folder: Folder::create(&catalog_path)?, sink, alarm: alarm.clone() };
     let entries = store.load()?;
     if !has_log && !entries.is_empty() {
         return Err(config.log_error(LogError::Missing("every file".into())));
@@ -118,16 +120,17 @@ fn recover_log(
     for record in archive.read_unpublished(&positions)? {
         unpublished.entry(record.table).or_default().push(record);
     }
-    for (index, seed) in coordinator.tables.iter_mut().enumerate() {
+    for seed in &mut coordinator.tables {
         let records = unpublished.remove(&seed.table.id).unwrap_or_default();
         seed.unfinished = records.iter().map(|record| record.txn_opened).min();
         remove_orphans(seed, records.iter().map(|record| &record.change.content));
         if !records.is_empty() {
             tracing::info!(table = %seed.table.spec.name, writes = records.len(), "replaying the log");
         }
-        shards[index % slots.shards()]
-            .backlog
-            .extend(records.into_iter().map(|record| (record.table, record.change)));
+        // Dealt out, so that a stalled table takes no more of any shard than it had before.
+        for (index, record) in records.into_iter().enumerate() {
+            shards[index % slots.shards()].backlog.push((record.table, record.change));
+        }
     }
     archive.start_streams(
         &shards.iter().map(|shard| shard.first_segment.stream).collect::<Vec<_>>(),

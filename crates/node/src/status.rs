@@ -56,6 +56,15 @@ pub struct TableStatus {
     pub stalled: Option<String>,
 }
 
+/// What the `millrace` command needs to load or scan a table. Its shape may change.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TableInfo {
+    /// Its name, columns and properties.
+    pub definition: std::sync::Arc<millrace_schema::Table>,
+    /// Its folder.
+    pub location: String,
+}
+
 /// One shard.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ShardStatus {
@@ -87,6 +96,8 @@ pub struct ShardCounters {
     pub loads_overloaded: u64,
     /// Rows acknowledged.
     pub rows: u64,
+    /// Bad rows that acknowledged loads left out, or gave to a dead-letter table.
+    pub rows_filtered: u64,
     /// Group commits.
     pub log_syncs: u64,
     /// Bytes written to the log, padding included.
@@ -125,6 +136,9 @@ const SHARD_METRICS: &[Metric<ShardStatus>] = &[
         shard.counters.loads_overloaded
     }),
     ("rows_total", "Rows acknowledged.", |shard| shard.counters.rows),
+    ("rows_filtered_total", "Bad rows of acknowledged loads.", |shard| {
+        shard.counters.rows_filtered
+    }),
     ("log_syncs_total", "Group commits.", |shard| shard.counters.log_syncs),
     ("log_bytes_total", "Bytes written to the log.", |shard| shard.counters.log_bytes),
     ("txn_state_pushes_total", "Transaction states pushed to the shard.", |shard| {

@@ -8,8 +8,10 @@ mod table;
 mod tests;
 mod types;
 
-pub use parser::{SqlError, parse, parse_names};
+pub use parser::{ColumnList, Expr, SqlError, parse, parse_column_list, parse_expression};
 pub use properties::{Properties, UnknownFields};
 pub use statement::{Statement, TableName, check_name};
-pub use table::{COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Table, TableSpec};
+pub use table::{
+    COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Table, TableSpec, check_column_name,
+};
 pub use types::ColumnType;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::check_name;
+
 /// StarRocks and Doris properties that tune storage or placement and never change a row.
 const WITHOUT_EFFECT: &[&str] = &[
     "bloom_filter_columns",
@@ -42,15 +44,25 @@ const COMMIT_INTERVAL_MS_MAX: u64 = 3_600_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum UnknownFields {
-    /// Its row is bad.
+    /// It is kept in the JSON column `_extra`, which is added when it is first needed.
     #[default]
+    Extra,
+    /// It gets a column of its own, up to a limit, and past that goes to `_extra`.
+    Add,
+    /// Its row is bad.
     Refuse,
     /// It is dropped.
     Ignore,
 }
 
 impl UnknownFields {
-    const NAMES: [(&str, Self); 2] = [("refuse", Self::Refuse), ("ignore", Self::Ignore)];
+    /// The policies by their names.
+    pub const NAMES: [(&str, Self); 4] = [
+        ("extra", Self::Extra),
+        ("add", Self::Add),
+        ("refuse", Self::Refuse),
+        ("ignore", Self::Ignore),
+    ];
 }
 
 /// The properties that have an effect.
@@ -59,6 +71,7 @@ impl UnknownFields {
 pub struct Properties {
     commit_interval_ms: Option<u64>,
     unknown_fields: Option<UnknownFields>,
+    dead_letter_table: Option<String>,
 }
 
 impl Properties {
@@ -70,6 +83,11 @@ impl Properties {
     /// What becomes of a JSON key that names no column.
     pub fn unknown_fields(&self) -> UnknownFields {
         self.unknown_fields.unwrap_or_default()
+    }
+
+    /// The table, in the same database, that gets the bad rows of loads.
+    pub fn dead_letter_table(&self) -> Option<&str> {
+        self.dead_letter_table.as_deref()
     }
 
     /// Takes one property. One that might change the data and is not understood is refused.
@@ -86,6 +104,12 @@ impl Properties {
                 let expected = || format!("{key} must be one of {:?}", names.map(|(name, _)| name));
                 self.unknown_fields = Some(policy.ok_or_else(expected)?.1);
             }
+            "dead_letter_table" => {
+                check_name(value).map_err(|cause| {
+                    format!("{key} names a table of the same database: {cause}")
+                })?;
+                self.dead_letter_table = Some(value.into());
+            }
             key if WITHOUT_EFFECT.contains(&key) => {}
             _ => return Err(format!("the table property {key:?} is not supported")),
         }
@@ -96,9 +120,8 @@ impl Properties {
         let interval = self.commit_interval_ms.map(|ms| ("commit_interval_ms", ms.to_string()));
         let policy =
             UnknownFields::NAMES.iter().find(|(_, each)| Some(*each) == self.unknown_fields);
-        interval
-            .into_iter()
-            .chain(policy.map(|&(name, _)| ("unknown_fields", name.into())))
-            .collect()
+        let policy = policy.map(|&(name, _)| ("unknown_fields", name.into()));
+        let dead_letters = self.dead_letter_table.clone().map(|name| ("dead_letter_table", name));
+        [interval, policy, dead_letters].into_iter().flatten().collect()
     }
 }

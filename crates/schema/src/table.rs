@@ -1,16 +1,29 @@
 //! A table's definition.
 
 use std::fmt;
-use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::Field;
 use millrace_core::{DatabaseId, TableId};
 use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Properties, TableName};
 
-/// The most columns that a table can have.
+/// The most columns that a table can have. Each field of a struct counts as one.
 pub const COLUMN_COUNT_MAX: usize = 4096;
+const COLUMN_NAME_LENGTH_MAX: usize = 1024;
+
+/// Checks the name of a column, or of a struct's field.
+pub fn check_column_name(name: &str) -> Result<(), String> {
+    if !(1..=COLUMN_NAME_LENGTH_MAX).contains(&name.len()) || name.contains(char::is_control) {
+        return Err(format!(
+            "a column's name is 1 to {COLUMN_NAME_LENGTH_MAX} bytes without control characters"
+        ));
+    }
+    if ["__op", "__row"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
+        return Err(format!("the column name {name} is reserved"));
+    }
+    Ok(())
+}
 
 /// Names a column in the log, whatever it is called or wherever it stands later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +57,29 @@ pub struct Column {
     pub default: Option<DefaultValue>,
     /// Its COMMENT.
     pub comment: Option<String>,
+    /// A load added it for unknown keys. Loads that go by position skip it, so that its
+    /// appearance does not break them.
+    pub is_auto_added: bool,
+}
+
+impl Column {
+    /// A nullable column without a default.
+    pub fn new(id: ColumnId, name: String, column_type: ColumnType) -> Self {
+        Self {
+            id,
+            name,
+            column_type,
+            nullable: true,
+            default: None,
+            comment: None,
+            is_auto_added: false,
+        }
+    }
+
+    /// Its field in a record batch.
+    pub fn arrow(&self) -> Field {
+        Field::new(&self.name, self.column_type.arrow(), self.nullable)
+    }
 }
 
 /// What `CREATE TABLE` says about a table.
@@ -73,12 +109,12 @@ pub struct Table {
     pub spec: TableSpec,
 }
 
-impl TableSpec {
-    /// The schema of its record batches.
-    pub fn arrow_schema(&self) -> SchemaRef {
-        let field =
-            |column: &Column| Field::new(&column.name, column.column_type.arrow(), column.nullable);
-        Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
+/// A name as SQL has it in backquotes.
+pub(crate) struct Backquoted<'a>(pub &'a str);
+
+impl fmt::Display for Backquoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.0.replace('`', "``"))
     }
 }
 
@@ -93,9 +129,12 @@ impl fmt::Display for Quoted<'_> {
 
 impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` {}", self.name.replace('`', "``"), self.column_type)?;
+        write!(f, "{} {}", Backquoted(&self.name), self.column_type)?;
         if !self.nullable {
             f.write_str(" NOT NULL")?;
+        }
+        if self.is_auto_added {
+            f.write_str(" AUTO_ADDED")?;
         }
         match &self.default {
             Some(DefaultValue::Literal(text)) => write!(f, " DEFAULT {}", Quoted(text))?,

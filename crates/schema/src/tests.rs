@@ -16,6 +16,7 @@ fn a_pasted_starrocks_table_is_understood_and_prints_back() {
           `price` decimal64(10, 2) DEFAULT \"0.50\",
           `we``ird` varchar(65533) NOT NULL DEFAULT 'it''s \"x\" \\\\',
           index int(11) default -1, huge largeint, token string DEFAULT (uuid()),
+          tags array<array<struct<`a b` int, c: map<string,json>>>>, raw varbinary(8) AUTO_ADDED,
           INDEX by_id (`id`) USING BITMAP COMMENT 'a, b'
         ) ENGINE=OLAP
         DUPLICATE KEY(`id`, `AT`)
@@ -32,7 +33,9 @@ fn a_pasted_starrocks_table_is_understood_and_prints_back() {
   `we``ird` VARCHAR(65533) NOT NULL DEFAULT "it's \"x\" \\",
   `index` INT DEFAULT "-1",
   `huge` DECIMAL(38,0),
-  `token` STRING DEFAULT (uuid())
+  `token` STRING DEFAULT (uuid()),
+  `tags` ARRAY<ARRAY<STRUCT<`a b` INT, `c` MAP<STRING,JSON>>>>,
+  `raw` VARBINARY(8) AUTO_ADDED
 )
 COMMENT "OLAP"
 PROPERTIES ("commit_interval_ms" = "50")"#;

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, TimeUnit};
 use serde::{Deserialize, Serialize};
+
+use crate::table::Backquoted;
 
 /// What a column holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,12 +43,50 @@ pub enum ColumnType {
     DateTime,
     /// An instant in microseconds.
     Timestamp,
+    /// Any bytes.
+    Binary {
+        /// The declared limit.
+        length_max: Option<u32>,
+    },
+    /// A JSON value, stored as compact text.
+    Json,
+    /// A list of values of one type.
+    Array(Box<ColumnType>),
+    /// Distinct keys of the first type, each with a value of the second.
+    Map(Box<ColumnType>, Box<ColumnType>),
+    /// Named fields.
+    Struct(Vec<(String, ColumnType)>),
 }
 
 impl ColumnType {
+    /// The types directly inside it, in order.
+    pub fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Array(element) => vec![element],
+            Self::Map(key, value) => vec![key, value],
+            Self::Struct(fields) => fields.iter().map(|(_, each)| each).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it has types inside it.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(..) | Self::Struct(_))
+    }
+
+    /// Whether it is `other`, or has that somewhere inside.
+    pub fn contains(&self, other: &Self) -> bool {
+        self == other || self.children().iter().any(|child| child.contains(other))
+    }
+
+    /// The number of Parquet columns that it takes.
+    pub fn leaf_count(&self) -> usize {
+        self.children().iter().map(|child| child.leaf_count()).sum::<usize>().max(1)
+    }
+
     /// Its type in Arrow, and so in Parquet.
     pub fn arrow(&self) -> DataType {
-        match *self {
+        match self {
             Self::Boolean => DataType::Boolean,
             Self::TinyInt => DataType::Int8,
             Self::SmallInt => DataType::Int16,
@@ -54,8 +94,22 @@ impl ColumnType {
             Self::BigInt => DataType::Int64,
             Self::Float => DataType::Float32,
             Self::Double => DataType::Float64,
-            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
-            Self::String { .. } => DataType::Utf8,
+            Self::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
+            Self::String { .. } | Self::Json => DataType::Utf8,
+            Self::Binary { .. } => DataType::Binary,
+            Self::Array(element) => {
+                DataType::List(Field::new("element", element.arrow(), true).into())
+            }
+            Self::Map(key, value) => {
+                let (key, value) = (
+                    Field::new("key", key.arrow(), false),
+                    Field::new("value", value.arrow(), true),
+                );
+                DataType::Map(Field::new_struct("key_value", vec![key, value], false).into(), false)
+            }
+            Self::Struct(fields) => DataType::Struct(
+                fields.iter().map(|(name, each)| Field::new(name, each.arrow(), true)).collect(),
+            ),
             Self::Date => DataType::Date32,
             Self::DateTime => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
@@ -79,6 +133,19 @@ impl fmt::Display for ColumnType {
             Self::Date => "DATE",
             Self::DateTime => "DATETIME",
             Self::Timestamp => "TIMESTAMP",
+            Self::Binary { length_max: Some(length) } => return write!(f, "VARBINARY({length})"),
+            Self::Binary { length_max: None } => "VARBINARY",
+            Self::Json => "JSON",
+            Self::Array(element) => return write!(f, "ARRAY<{element}>"),
+            Self::Map(key, value) => return write!(f, "MAP<{key},{value}>"),
+            Self::Struct(fields) => {
+                let field = |(name, each): &(String, Self)| format!("{} {each}", Backquoted(name));
+                return write!(
+                    f,
+                    "STRUCT<{}>",
+                    fields.iter().map(field).collect::<Vec<_>>().join(", ")
+                );
+            }
         })
     }
 }

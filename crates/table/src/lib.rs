@@ -7,6 +7,7 @@ mod delta;
 mod encoder;
 mod encoding;
 mod error;
+mod scan;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -15,4 +16,5 @@ pub use data_file::DataFile;
 pub use delta::{Add, DeltaLog};
 pub use encoder::FileEncoder;
 pub use error::TableError;
+pub use scan::read_data_file;
 pub use stats::FileStats;

@@ -83,6 +83,10 @@ fn range(chunk: &Statistics) -> Option<(Bound<'_>, Bound<'_>)> {
     ) -> Option<(Bound<'a>, Bound<'a>)> {
         values.min_opt().map(bound).zip(values.max_opt().map(bound))
     }
+    // Engines disagree on where NaN sorts.
+    if chunk.nan_count_opt().is_some_and(|count| count > 0) {
+        return None;
+    }
     match chunk {
         Statistics::Int32(values) => both(values, |&value| Bound::Integer(value.into())),
         Statistics::Int64(values) => both(values, |&value| Bound::Integer(value)),

@@ -42,7 +42,7 @@ fn a_reopened_log_has_its_position_from_checkpoints_alone() {
     let (folder, table) = (tempfile::tempdir().unwrap(), table(1, "a BIGINT"));
     let mut log = DeltaLog::create(folder.path(), &table).unwrap();
     for commit in 1..=45 {
-        log.commit(&[store_two_rows(folder.path())], Stamp(commit * 10)).unwrap();
+        log.commit(&table, &[store_two_rows(folder.path())], Stamp(commit * 10)).unwrap();
         if log.is_checkpoint_due() {
             log.write_checkpoint().unwrap();
         }
@@ -62,8 +62,8 @@ fn a_commit_never_replaces_another_writers() {
     let (folder, table) = (tempfile::tempdir().unwrap(), table(1, "a BIGINT"));
     let mut ours = DeltaLog::create(folder.path(), &table).unwrap();
     let mut theirs = DeltaLog::open(folder.path(), &table).unwrap();
-    theirs.commit(&[store_two_rows(folder.path())], Stamp(1)).unwrap();
-    assert!(ours.commit(&[], Stamp(2)).is_err());
+    theirs.commit(&table, &[store_two_rows(folder.path())], Stamp(1)).unwrap();
+    assert!(ours.commit(&table, &[], Stamp(2)).is_err());
     assert_eq!(DeltaLog::open(folder.path(), &table).unwrap().position(), Stamp(1));
 }
 
@@ -71,7 +71,7 @@ fn a_commit_never_replaces_another_writers() {
 fn a_log_with_a_gap_or_of_another_table_is_refused() {
     let (folder, ours) = (tempfile::tempdir().unwrap(), table(1, "a BIGINT"));
     let mut log = DeltaLog::create(folder.path(), &ours).unwrap();
-    (1..=2).for_each(|stamp| log.commit(&[], Stamp(stamp)).unwrap());
+    (1..=2).for_each(|stamp| log.commit(&ours, &[], Stamp(stamp)).unwrap());
     let error = |table| DeltaLog::open(folder.path(), table).err().unwrap().to_string();
     let (other, changed) = (table(2, "a BIGINT"), table(1, "a INT"));
     assert!(error(&other).ends_with("another table"));
@@ -85,12 +85,12 @@ fn only_our_unnamed_files_are_orphans() {
     let (folder, table) = (tempfile::tempdir().unwrap(), table(1, "a BIGINT"));
     let mut log = DeltaLog::create(folder.path(), &table).unwrap();
     let [committed, staged, orphan] = [(); 3].map(|()| store_two_rows(folder.path()));
-    log.commit(std::slice::from_ref(&committed), Stamp(1)).unwrap();
+    log.commit(&table, std::slice::from_ref(&committed), Stamp(1)).unwrap();
     fs::write(folder.path().join("part-0.parquet"), "someone else's").unwrap();
     assert_eq!(log.remove_orphans(std::slice::from_ref(&staged)).unwrap(), 1);
     let names = [committed.path.as_str(), &staged.path, "part-0.parquet", &orphan.path];
     assert_eq!(names.map(|name| folder.path().join(name).exists()), [true, true, true, false]);
-    assert!(log.commit(&[orphan], Stamp(2)).is_err(), "a missing file is never committed");
+    assert!(log.commit(&table, &[orphan], Stamp(2)).is_err(), "a missing file is never committed");
 }
 
 #[test]
@@ -109,4 +109,17 @@ fn bounds_are_rounded_outward_or_left_out() {
         "nullCount": { "at": 0, "end": 0, "text": 0, "none": 2 },
     });
     assert_eq!(serde_json::to_value(stats).unwrap(), expected);
+}
+
+#[test]
+fn no_commit_lands_behind_another_writers_checkpoint() {
+    let (folder, table) = (tempfile::tempdir().unwrap(), table(1, "a BIGINT"));
+    let mut ours = DeltaLog::create(folder.path(), &table).unwrap();
+    let mut theirs = DeltaLog::open(folder.path(), &table).unwrap();
+    (1..=3).for_each(|stamp| theirs.commit(&table, &[], Stamp(stamp)).unwrap());
+    theirs.write_checkpoint().unwrap();
+    (0..3).for_each(|version| {
+        fs::remove_file(folder.path().join(format!("_delta_log/{version:020}.json"))).unwrap()
+    });
+    assert!(ours.commit(&table, &[], Stamp(9)).is_err());
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Advice, fadvise};
 
@@ -26,12 +27,12 @@ pub trait Disk {
     /// Makes all changes of names durable.
     fn sync_names(&self) -> io::Result<()>;
 
-    /// Gives a file new contents, durably. A crash leaves the old contents or the new.
-    fn replace(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+    /// Gives a file new contents, atomically. If it fails, the file is as it was. If not, a crash
+    /// before [`Self::sync_names`] leaves the old contents or the new.
+    fn swap_in(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let draft = format!("{name}.draft");
         self.write(&draft, contents)?;
-        self.rename(&draft, name)?;
-        self.sync_names()
+        self.rename(&draft, name)
     }
 }
 
@@ -39,6 +40,8 @@ pub trait Disk {
 #[derive(Clone, Debug)]
 pub struct Folder {
     path: PathBuf,
+    /// Kept open, so that a sync cannot fail for lack of descriptors.
+    handle: Arc<File>,
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -59,7 +62,8 @@ impl Folder {
             fs::create_dir_all(&path).map_err(naming(&path))?;
             parent.sync_names()?;
         }
-        Ok(Self { path })
+        let handle = File::open(&path).map_err(naming(&path))?.into();
+        Ok(Self { path, handle })
     }
 
     /// Its absolute path.
@@ -106,6 +110,6 @@ impl Disk for Folder {
     }
 
     fn sync_names(&self) -> io::Result<()> {
-        File::open(&self.path).and_then(|folder| folder.sync_all()).map_err(naming(&self.path))
+        self.handle.sync_all().map_err(naming(&self.path))
     }
 }

@@ -13,6 +13,8 @@ const WORD: usize = size_of::<u128>();
 pub(super) const START: usize = 0;
 /// Stands for the last key that there was no room to keep.
 const UNKEPT: usize = 1;
+/// The column that keeps unknown keys.
+pub(super) const EXTRA: &str = "_extra";
 
 /// What a key means.
 #[derive(Clone, Copy)]
@@ -20,6 +22,8 @@ pub(super) enum Target {
     Column(usize),
     /// A field that feeds no column.
     Dropped,
+    /// It has the name of the column for unknown keys, and is kept like one of them.
+    Extra,
     Unknown,
 }
 
@@ -74,16 +78,30 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    pub fn new(fields: Vec<Field>) -> Self {
-        let entry = |field: Field| {
+    pub fn new(fields: &[Field], keeps_unknown: bool) -> Self {
+        let entry = |field: &Field| {
             (field.name.to_lowercase(), field.column.map_or(Target::Dropped, Target::Column))
         };
+        let extra = keeps_unknown.then(|| (EXTRA.to_owned(), Target::Extra));
         Self {
-            fields: fields.into_iter().map(entry).collect(),
+            fields: fields.iter().map(entry).chain(extra).collect(),
             spellings: [START, UNKEPT].map(|_| Spelling::unmatched(b"", Target::Unknown)).into(),
             by_written: HashMap::default(),
             unescaped: Vec::new(),
         }
+    }
+
+    /// Gives a key that was unknown a column.
+    pub fn add_field(&mut self, name: &str, column: usize) {
+        let lower_case = name.to_lowercase();
+        for spelling in
+            self.spellings.iter_mut().filter(|each| matches!(each.target, Target::Unknown))
+        {
+            if String::from_utf8_lossy(&spelling.name).to_lowercase() == lower_case {
+                spelling.target = Target::Column(column);
+            }
+        }
+        self.fields.insert(lower_case, Target::Column(column));
     }
 
     #[inline(always)]

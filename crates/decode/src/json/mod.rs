@@ -1,25 +1,22 @@
-//! JSON records: objects one after another, or in arrays.
+//! JSON bodies: records one after another, in arrays, or under a root.
 
+mod envelope;
 mod keys;
-mod scanner;
+mod path;
+mod record;
+pub(crate) mod scanner;
 
-use millrace_schema::{TableSpec, UnknownFields};
+use millrace_schema::TableSpec;
 
-use self::keys::{Keys, Target};
+use self::envelope::{Envelope, Found};
+pub(crate) use self::path::extract;
+pub use self::record::AUTO_ADDED_COLUMNS_MAX;
+use self::record::RecordReader;
 use self::scanner::{DEPTH_MAX, Expected, Scanned, Scanner, Stop};
 use crate::error::{Fault, excerpt};
-use crate::plan::Field;
-use crate::rows::Rows;
-use crate::{DecodeError, JsonOptions, Options};
-
-/// Where in the body the parser stands.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Top,
-    ArrayStart,
-    AfterComma,
-    AfterElement,
-}
+use crate::plan::Plan;
+use crate::rows::{Origin, Rows};
+use crate::{DecodeError, JsonOptions};
 
 /// Turns positions into line numbers, reading each byte once and only when asked.
 struct Lines {
@@ -36,40 +33,30 @@ impl Lines {
 }
 
 pub(crate) struct JsonParser {
-    takes_arrays: bool,
-    refuses_unknown_keys: bool,
-    keys: Keys,
-    /// For each column, the last record that set it and the spelling of its key there.
-    set_by: Vec<(u64, usize)>,
-    record_number: u64,
-    place: Place,
+    envelope: Envelope,
+    records: RecordReader,
+    survives_broken_lines: bool,
     lines: Lines,
-    scratch: Vec<u8>,
 }
 
 impl JsonParser {
-    pub fn new(
-        json: &JsonOptions,
-        fields: Vec<Field>,
-        table: &TableSpec,
-        options: &Options,
-    ) -> Self {
-        let selects_fields = options.columns.is_some();
-        Self {
-            takes_arrays: json.strip_outer_array,
-            refuses_unknown_keys: !selects_fields
-                && table.properties.unknown_fields() == UnknownFields::Refuse,
-            keys: Keys::new(fields),
-            set_by: vec![(0, keys::START); table.columns.len()],
-            record_number: 0,
-            place: Place::Top,
+    pub fn new(options: &JsonOptions, plan: &Plan, table: &TableSpec) -> Result<Self, DecodeError> {
+        let root = options.root.as_deref().map(path::parse).transpose();
+        let root =
+            root.map_err(|cause| DecodeError::Options(format!("header json_root: {cause}")))?;
+        // With a root, an array at the top is always taken apart.
+        let takes_arrays = options.strip_outer_array || root.as_ref().is_some_and(Vec::is_empty);
+        Ok(Self {
+            envelope: Envelope::new(root, takes_arrays),
+            records: RecordReader::new(options.paths.as_deref(), plan, table)?,
+            survives_broken_lines: options.survives_broken_lines,
             lines: Lines { line: 1, counted: 0 },
-            scratch: Vec::new(),
-        }
+        })
     }
 
     pub fn start(&mut self) {
-        (self.place, self.lines.line) = (Place::Top, 1);
+        self.envelope.start();
+        self.lines.line = 1;
     }
 
     pub fn line(&self) -> u64 {
@@ -89,162 +76,90 @@ impl JsonParser {
             let next = scanner.peek();
             taken = scanner.position;
             match next.and_then(|first| self.advance(first, &mut scanner, rows)) {
-                Ok(()) => taken = scanner.position,
-                Err(Stop::NeedsMore) if !is_last => {
-                    rows.undo();
-                    break;
-                }
-                Err(Stop::NeedsMore) if taken == input.len() => break,
-                Err(stop) => return Err(self.malformed(stop, &scanner, taken)),
+                Ok(()) => {}
+                Err(Stop::NeedsMore) if !is_last || taken == input.len() => break,
+                Err(stop) => match self.survive(stop, &scanner, taken, is_last, rows)? {
+                    Some(next_record) => scanner.position = next_record,
+                    None => break,
+                },
             }
+            taken = scanner.position;
         }
         if !is_last || taken < input.len() {
+            rows.undo();
             self.lines.at(input, taken);
-        } else if self.place != Place::Top {
-            let cause = "the body ends before the array is closed".into();
+        } else if !self.envelope.is_at_top() {
+            let cause = "invalid JSON: the body ends before an array or object is closed".into();
             return Err(DecodeError::Malformed { line: self.lines.at(input, taken), cause });
         }
         Ok(taken)
     }
 
+    /// Takes one record, or one token around records. `first` is its first byte.
+    #[inline(always)]
+    fn advance(&mut self, first: u8, scanner: &mut Scanner<'_>, rows: &mut Rows) -> Scanned<()> {
+        let found = self.envelope.step(first, scanner)?;
+        let start = scanner.position;
+        let outcome = match found {
+            Found::Structure => return Ok(()),
+            Found::NoRoot => {
+                Err(Fault::of_record("the document that ends here has nothing at json_root"))
+            }
+            Found::Record => {
+                let outcome = self.records.read(scanner, rows)?;
+                self.envelope.leave_value();
+                outcome
+            }
+        };
+        let Scanner { input, position } = *scanner;
+        rows.end_row(outcome, input, || Origin {
+            line: self.lines.at(input, start),
+            span: start..position,
+        });
+        Ok(())
+    }
+
+    /// Makes a bad row of the broken text from `start`, if that is allowed, and returns where the
+    /// next record starts: on the next line that is not indented. `None` if that is yet to come.
     #[cold]
-    fn malformed(&mut self, stop: Stop, scanner: &Scanner<'_>, start: usize) -> DecodeError {
-        let rest = &scanner.input[scanner.position..];
+    fn survive(
+        &mut self,
+        stop: Stop,
+        scanner: &Scanner<'_>,
+        start: usize,
+        is_last: bool,
+        rows: &mut Rows,
+    ) -> Result<Option<usize>, DecodeError> {
+        let (input, rest) = (scanner.input, &scanner.input[scanner.position..]);
         let (position, cause) = match stop {
             Stop::NeedsMore => (start, "the body ends in the middle of this record".to_owned()),
             Stop::TooDeep => (start, format!("the record nests more than {DEPTH_MAX} levels deep")),
             Stop::Expected(Expected::Record) if rest.starts_with(b"[") => {
-                (start, "the body is an array; send strip_outer_array: true".to_owned())
+                (start, "the records are in an array; send strip_outer_array: true".to_owned())
             }
-            Stop::Expected(expected) => {
-                let found = excerpt(&rest[..rest.len().min(20)]);
-                (scanner.position, format!("expected {}, found {found:?}", expected.text()))
-            }
+            Stop::Expected(expected) => (
+                scanner.position,
+                format!(
+                    "expected {}, found {:?}",
+                    expected.text(),
+                    excerpt(&rest[..rest.len().min(20)])
+                ),
+            ),
         };
-        let line = self.lines.at(scanner.input, position);
-        DecodeError::Malformed { line, cause: format!("invalid JSON: {cause}") }
-    }
-
-    /// Takes one record, or one bracket or comma between records. `first` is its first byte.
-    #[inline(always)]
-    fn advance(&mut self, first: u8, scanner: &mut Scanner<'_>, rows: &mut Rows) -> Scanned<()> {
-        self.place = match (self.place, first) {
-            (Place::AfterElement, _) if scanner.goes_on(b']')? => Place::AfterComma,
-            (Place::AfterElement, _) => Place::Top,
-            (Place::ArrayStart, b']') => {
-                scanner.position += 1;
-                Place::Top
-            }
-            (Place::Top, b'[') if self.takes_arrays => {
-                scanner.position += 1;
-                Place::ArrayStart
-            }
-            (Place::Top, other) if other != b'{' => return Err(Stop::Expected(Expected::Record)),
-            (place, _) => {
-                let start = scanner.position;
-                match self.record(scanner, rows)? {
-                    None => rows.accept(),
-                    Some(fault) => {
-                        let line = self.lines.at(scanner.input, start);
-                        rows.reject(*fault, line, &scanner.input[start..scanner.position]);
-                    }
-                }
-                if place == Place::Top { Place::Top } else { Place::AfterElement }
-            }
-        };
-        Ok(())
-    }
-
-    /// Reads a record into `rows`, and returns its first fault.
-    #[inline(always)]
-    fn record(
-        &mut self,
-        scanner: &mut Scanner<'_>,
-        rows: &mut Rows,
-    ) -> Scanned<Option<Box<Fault>>> {
-        if !scanner.eat(b'{')? {
-            self.skip_value(scanner)?;
-            return Ok(Some(Fault::of_record("the record is not a JSON object")));
+        let cause = format!("invalid JSON: {cause}");
+        if !self.survives_broken_lines || !self.envelope.is_at_top() {
+            return Err(DecodeError::Malformed { line: self.lines.at(input, position), cause });
         }
-        self.record_number += 1;
-        let (mut fault, mut set_count, mut spelling) = (None, 0, keys::START);
-        let mut has_more = !scanner.eat(b'}')?;
-        while has_more {
-            spelling = self.keys.read(scanner, spelling)?;
-            let outcome = match self.keys.get(spelling).target {
-                Target::Column(column) if self.set_by[column].0 != self.record_number => {
-                    self.set_by[column] = (self.record_number, spelling);
-                    set_count += 1;
-                    self.value(scanner, rows, column)?
-                }
-                _ => self.unused_member(scanner, rows, spelling)?,
-            };
-            if let Err(new) = outcome {
-                fault.get_or_insert(new);
-            }
-            has_more = scanner.goes_on(b'}')?;
-        }
-        if fault.is_none() && set_count < self.set_by.len() {
-            let mut unset =
-                (0..self.set_by.len()).filter(|&at| self.set_by[at].0 != self.record_number);
-            fault = unset.find_map(|column| rows.push_default(column).err());
-        }
-        Ok(fault)
-    }
-
-    #[inline(always)]
-    fn value(
-        &mut self,
-        scanner: &mut Scanner<'_>,
-        rows: &mut Rows,
-        column: usize,
-    ) -> Scanned<Result<(), Box<Fault>>> {
-        let text = match scanner.peek()? {
-            b'"' => scanner.string(&mut self.scratch)?,
-            b'-' | b'0'..=b'9' => scanner.number()?,
-            b'{' | b'[' => {
-                self.skip_value(scanner)?;
-                &self.scratch
-            }
-            _ => match scanner.word()? {
-                b"null" => return Ok(rows.push_null(column)),
-                word => word,
-            },
-        };
-        Ok(rows.push_text(column, text))
-    }
-
-    /// Takes the value of a key that is repeated, dropped or unknown.
-    fn unused_member(
-        &mut self,
-        scanner: &mut Scanner<'_>,
-        rows: &Rows,
-        spelling: usize,
-    ) -> Scanned<Result<(), Box<Fault>>> {
-        self.skip_value(scanner)?;
-        let key = self.keys.get(spelling);
-        Ok(match key.target {
-            // Of a repeated key the first value counts, but two different keys are two values.
-            Target::Column(column) if !self.keys.is_same_key(self.set_by[column].1, spelling) => {
-                Err(rows.fault(
-                    column,
-                    Some(&self.scratch),
-                    "two keys that differ in letter case name it",
-                ))
-            }
-            Target::Unknown if self.refuses_unknown_keys => {
-                let cause = "the table has no such column; select keys with the columns header, \
-                             or set the table property unknown_fields";
-                let (column, value) = (Some(excerpt(&key.name)), Some(excerpt(&self.scratch)));
-                Err(Box::new(Fault { column, value, cause: cause.into() }))
-            }
-            _ => Ok(()),
-        })
-    }
-
-    /// Takes any value, and leaves its compact text in `self.scratch`.
-    fn skip_value(&mut self, scanner: &mut Scanner<'_>) -> Scanned<()> {
-        self.scratch.clear();
-        scanner.copy_value(1, &mut self.scratch)
+        let mut line_starts =
+            memchr::memchr_iter(b'\n', &input[start..]).map(|offset| start + offset + 1);
+        let next =
+            line_starts.find(|&at| input.get(at).is_some_and(|byte| !b" \t}]".contains(byte)));
+        let Some(end) = next.or(is_last.then_some(input.len())) else { return Ok(None) };
+        rows.reject(
+            *Fault::of_record(cause),
+            self.lines.at(input, start),
+            input[start..end].trim_ascii_end().into(),
+        );
+        Ok(Some(end))
     }
 }

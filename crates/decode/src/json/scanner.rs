@@ -47,6 +47,7 @@ impl Expected {
 
 pub(crate) type Scanned<T> = Result<T, Stop>;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Scanner<'a> {
     pub input: &'a [u8],
     pub position: usize,
@@ -236,6 +237,29 @@ impl<'a> Scanner<'a> {
             _ => return Err(Stop::Expected(Expected::Value)),
         }
         Ok(word)
+    }
+
+    /// Takes a record's value. Returns a string's own text, anything else as JSON, `None` for null.
+    #[inline(always)]
+    pub fn value_text<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Scanned<Option<&'s [u8]>>
+    where
+        'a: 's,
+    {
+        match self.peek()? {
+            b'"' => self.string(scratch).map(Some),
+            b'-' | b'0'..=b'9' => self.number().map(Some),
+            b'{' | b'[' => {
+                scratch.clear();
+                self.copy_value(1, scratch)?;
+                Ok(Some(scratch))
+            }
+            _ => Ok(Some(self.word()?).filter(|word| *word != b"null")),
+        }
+    }
+
+    /// Checks and takes any value inside `depth` containers.
+    pub fn skip_value(&mut self, depth: usize) -> Scanned<()> {
+        self.copy_value(depth, &mut Vec::new())
     }
 
     /// Checks and takes any value inside `depth` containers, and appends it without white space.

@@ -72,6 +72,49 @@ fn windows_files_load_or_say_what_to_send() {
     assert!(pairs(&csv_options(as_it_is), b"\xff\xfea\0,\0b\0").unwrap_err().contains("UTF-16"));
 }
 
+#[test]
+fn named_fields_match_columns_however_they_are_spelled() {
+    let table = table("(id INT NOT NULL, unit_price DOUBLE, note STRING DEFAULT 'none')");
+    let options = csv_options(|csv| {
+        (csv.has_names, csv.skip_empty_rows, csv.decimal_comma) = (true, true, true);
+        (csv.column_separator, csv.null_value) = (Some(b";".into()), Some(b"NA".into()));
+    });
+    let decoded = decode(
+        &table,
+        &options,
+        "\n\"Unit Price\";ID ;\r\n1,5;1;\r;;\n\"NA\";2;\r\n1.500;3;\n2;4;x",
+    )
+    .unwrap();
+    assert_eq!(decoded.lines(), ["1|1.5|none", "2|NULL|none"]);
+    let bad_rows = [
+        "line 6, column unit_price, value '1.500': not a number (DOUBLE)",
+        "line 7, value 'x': field 3 has a value but no name",
+    ];
+    assert_eq!(decoded.bad_rows, bad_rows);
+    for (header, cause) in
+        [("id;size", "no column \"size\""), ("note", "no column id"), ("id;ID", "second time")]
+    {
+        assert!(decode(&table, &options, header).unwrap_err().contains(cause), "{header}");
+    }
+}
+
+#[test]
+fn structured_fields_are_json_with_starrocks_quoting() {
+    let table = table("(a ARRAY<STRING>, m MAP<INT,BOOLEAN>, j JSON, b VARBINARY(2))");
+    let options = Options::new(Format::Csv(CsvOptions::default()));
+    let decoded = decode(
+        &table,
+        &options,
+        "[\"x\"\"y\", null]\t{1:true}\t 12 \t0aFF\n\t\t\t\n[]\t{}\t{\t\n[]\t{}\t1\t0a0b0c",
+    )
+    .unwrap();
+    assert_eq!(decoded.lines(), ["[x\"y, NULL]|{1: true}|12|0aff", "NULL|NULL|NULL|"]);
+    assert!(
+        decoded.bad_rows[0].contains("not valid JSON")
+            && decoded.bad_rows[1].contains("longer than")
+    );
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -85,6 +128,18 @@ proptest! {
     }
 
     #[test]
+    fn any_text_reads_as_the_csv_crate_reads_it(body in "[ab,,\"\"\r\n é]{0,60}") {
+        let options = Options { columns: Some("a, b".into()), ..csv_options(|csv| csv.has_names = true) };
+        // The crate makes something of stray quotes, which are refused here.
+        if let Ok(decoded) = pairs(&options, format!("a,b\n{body}")) {
+            let mut reader = ::csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(body.as_bytes());
+            let (good, bad): (Vec<_>, Vec<_>) = reader.records().map(Result::unwrap).partition(|record| record.len() == 2);
+            let expected: Vec<Row> = good.iter().map(|record| record.iter().map(|field| Some(field.into())).collect()).collect();
+            prop_assert_eq!((decoded.rows, decoded.bad_rows.len()), (expected, bad.len()));
+        }
+    }
+
+    #[test]
     fn any_bytes_decode_alike_however_they_are_split(
         body in prop::collection::vec(prop::sample::select(b",,\n\n\r\"\\ N1\xc3\xa9".as_slice()), 0..150),
         (enclose, escape, trim_space, is_long) in any::<(bool, bool, bool, bool)>(),
@@ -94,6 +149,8 @@ proptest! {
             csv.row_delimiter = Some(if is_long { "\r\n" } else { "\n" }.into());
         });
         // The comparison is inside.
+        let named = Options { columns: Some("a, b".into()), ..csv_options(|csv| (csv.has_names, csv.trim_space) = (true, trim_space)) };
+        let _ = pairs(&named, &body);
         let _ = pairs(&options, body);
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 
 fn array_options() -> Options {
-    Options::new(Format::Json(JsonOptions { strip_outer_array: true }))
+    Options::new(Format::Json(JsonOptions { strip_outer_array: true, ..JsonOptions::default() }))
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn keys_match_in_any_order_and_case_and_missing_ones_take_defaults() {
 
 #[test]
 fn bad_records_are_named_by_line_and_leave_no_trace() {
-    let table = table("(a INT NOT NULL, b STRING)");
+    let table = table("(a INT NOT NULL, b STRING) PROPERTIES ('unknown_fields' = 'refuse')");
     let body = "[{\"b\":\"x\",\"a\":1},\n{\"b\":\"y\",\"a\":[2]},\n{},\n7,\n{\"a\":1,\"A\":2},\n{\"a\":5}]";
     let decoded = decode(&table, &array_options(), body).unwrap();
     assert_eq!(decoded.lines(), ["1|x", "5|NULL"]);
@@ -58,7 +58,10 @@ fn broken_structure_fails_the_body_with_its_line() {
     let too_deep = format!("{{\"a\":{}", "[".repeat(100_000));
     let cases = [
         ("{\"a\":1}\n{\"a\":2", "line 2: invalid JSON: the body ends in the middle"),
-        ("[{\"a\":1}]", "line 1: invalid JSON: the body is an array; send strip_outer_array: true"),
+        (
+            "[{\"a\":1}]",
+            "line 1: invalid JSON: the records are in an array; send strip_outer_array: true",
+        ),
         ("{\"a\":1},\n", "line 1: invalid JSON: expected an object"),
         ("{\n'a':1}", "line 2: invalid JSON: expected a key in double quotes"),
         ("{\"a\":NaN}", "line 1: invalid JSON: expected a value"),
@@ -72,6 +75,106 @@ fn broken_structure_fails_the_body_with_its_line() {
     for body in ["[{\"a\":1}", "[{\"a\":1},", "[{\"a\":1},]", "[{\"a\":1}{\"a\":1}]"] {
         assert!(decode(&table("(a STRING)"), &array_options(), body).is_err(), "{body}");
     }
+}
+
+#[test]
+fn by_default_unknown_keys_are_kept_in_a_column_that_is_added_for_them() {
+    let body = r#"{"a":1} {"x":[1, 2],"a":2,"A":3,"\"":null} {"a":"bad","y":1} {"_extra":{"z":0}} {"_extra":null}"#;
+    let expected = ["1|NULL", r#"2|{"x":[1,2],"A":3,"\"":null}"#, r#"NULL|{"z":0}"#, "NULL|NULL"];
+    for definition in ["(a INT)", "(a INT, _extra JSON)"] {
+        assert_eq!(decode(&table(definition), &json_options(), body).unwrap().lines(), expected);
+    }
+    let filtered = Options { filter: Some("a = 2".into()), ..json_options() };
+    assert_eq!(decode(&table("(a INT)"), &filtered, body).unwrap().lines(), [expected[1]]);
+}
+
+#[test]
+fn the_add_policy_makes_typed_columns_up_to_its_limit_and_loses_nothing() {
+    let table = table("(a INT) PROPERTIES ('unknown_fields' = 'add')");
+    let body =
+        r#"{"n":null} {"n":1,"f":0.5,"s":"x","b":true,"j":[1]} {"N":2,"n":3,"f":"high","":0}"#;
+    let expected = [
+        "NULL|NULL|NULL|NULL|NULL|NULL|NULL",
+        "NULL|1|0.5|x|true|[1]|NULL",
+        r#"NULL|2|NULL|NULL|NULL|NULL|{"n":3,"f":"high","":0}"#,
+    ];
+    assert_eq!(decode(&table, &json_options(), body).unwrap().lines(), expected);
+
+    let many: String = (0..300).map(|key| format!("{{\"k{key}\":{key}}}")).collect();
+    let rows = decode(&table, &json_options(), many).unwrap().rows;
+    assert_eq!(rows[299].len(), 2 + AUTO_ADDED_COLUMNS_MAX);
+    assert_eq!(rows[299].last().unwrap().as_deref(), Some(r#"{"k299":299}"#));
+}
+
+fn with_paths(root: Option<&str>, paths: Option<&str>) -> Options {
+    let (root, paths) = (root.map(String::from), paths.map(String::from));
+    Options::new(Format::Json(JsonOptions {
+        strip_outer_array: true,
+        root,
+        paths,
+        ..JsonOptions::default()
+    }))
+}
+
+#[test]
+fn paths_pick_values_by_position() {
+    let table = table("(a INT, b STRING, c INT DEFAULT '9', whole JSON)");
+    let options = with_paths(None, Some(r#"["$.o.n[1]", "$.o.\"x.y\"", "missing", "$"]"#));
+    let body = r#"{"o":{"x.y":"dot","n":[0, 1],"n":[5,5]}} {"o":7}"#;
+    let expected = [r#"1|dot|9|{"o":{"x.y":"dot","n":[0,1],"n":[5,5]}}"#, r#"NULL|NULL|9|{"o":7}"#];
+    assert_eq!(decode(&table, &options, body).unwrap().lines(), expected);
+    for paths in ["$.a", r#"["$.a[*]"]"#, r#"["a","b","c","d","e"]"#] {
+        assert!(
+            decode(&table, &with_paths(None, Some(paths)), "")
+                .unwrap_err()
+                .starts_with("header jsonpaths")
+        );
+    }
+}
+
+#[test]
+fn a_root_leads_to_the_records_of_each_document() {
+    let body = "[{\"n\":2,\"r\":{\"d\":[{\"a\":1},{\"a\":2}],\"z\":[]}},\n{\"r\":{}},\n{\"r\":{\"d\":{\"a\":3}}}]";
+    let decoded = decode(&table("(a INT)"), &with_paths(Some("$.r.d"), None), body).unwrap();
+    assert_eq!(decoded.lines(), ["1", "2", "3"]);
+    assert_eq!(decoded.bad_rows, ["line 2: the document that ends here has nothing at json_root"]);
+}
+
+#[test]
+fn a_broken_line_can_be_a_bad_row() {
+    let options = Options::new(Format::Json(JsonOptions {
+        survives_broken_lines: true,
+        ..JsonOptions::default()
+    }));
+    let body =
+        "{\"a\":1}\n{\"a\":2\n{\"a\":3}\nplain text\n{ oops\n  {\"a\":4}\n}\n{\"a\":5}\n{\"a\"";
+    let decoded = decode_in_pieces(&table("(a INT)"), &options, body.as_bytes(), 3).unwrap();
+    assert_eq!(decoded.lines(), ["1", "3", "5"]);
+    assert_eq!(
+        decoded.bad_rows.iter().map(|row| &row[..6]).collect::<Vec<_>>(),
+        ["line 2", "line 4", "line 5", "line 9"]
+    );
+}
+
+#[test]
+fn nested_values_are_checked_all_the_way_down() {
+    let table = table("(v ARRAY<STRUCT<n TINYINT, m MAP<INT,DATE>>> DEFAULT '[]', j JSON)");
+    let body = r#"{"v":[{"M":{"1":"2024-01-02"},"n":1},null,{}],"j":"text"} {"j":[1, {}]}
+        {"v":[{"n":300}]} {"v":[{"x":1}]} {"v":[{"m":{"1":null,"01":null}}]} {"v":{}} {"v":null,"j":null}"#;
+    let decoded = decode(&table, &json_options(), body).unwrap();
+    assert_eq!(
+        decoded.lines(),
+        [
+            r#"[{n: 1, m: {1: 2024-01-02}}, NULL, {n: NULL, m: NULL}]|"text""#,
+            "[]|[1,{}]",
+            "NULL|NULL"
+        ]
+    );
+    let causes = ["out of range", "no field of the struct", "a key twice", "not an array"];
+    assert!(
+        decoded.bad_rows.len() == 4
+            && decoded.bad_rows.iter().zip(causes).all(|(row, cause)| row.contains(cause))
+    );
 }
 
 fn any_value() -> impl Strategy<Value = Value> {

@@ -1,7 +1,9 @@
 //! The decoders through their public face, with rows compared as text.
 
 mod csv;
+mod expressions;
 mod json;
+mod typed;
 mod values;
 
 use arrow_array::RecordBatch;
@@ -59,7 +61,7 @@ fn decode_in_pieces(
 ) -> Result<Decoded, String> {
     let mut decoder = Decoder::new(table, options).map_err(|error| error.to_string())?;
     decoder.start(NOW);
-    let (mut applied, mut bad_rows) = (Columns::new(table), Vec::new());
+    let (mut blocks, mut bad_rows) = (Vec::new(), Vec::new());
     let (mut start, mut end) = (0, piece_size.min(body.len()));
     loop {
         let taken = decoder
@@ -67,8 +69,13 @@ fn decode_in_pieces(
             .map_err(|error| error.to_string())?;
         start += taken;
         bad_rows.extend(decoder.take_bad_rows().iter().map(BadRow::to_string));
-        applied.append_block(&decoder.columns().take_block()).unwrap();
+        for (column, id) in decoder.added_columns().iter_mut().zip(5000..) {
+            column.id.0 = id;
+        }
+        blocks.push(decoder.columns().take_block());
         if start == body.len() && taken == 0 {
+            let mut applied = Columns::new(&[&table.columns[..], decoder.added_columns()].concat());
+            blocks.iter().for_each(|block| applied.append_block(block).unwrap());
             return Ok(Decoded { rows: rows_of(&applied.take_batch().unwrap()), bad_rows });
         }
         assert!(taken > 0 || end < body.len(), "the last piece must be taken or refused");
@@ -165,7 +172,7 @@ fn a_block_outlives_changes_to_the_columns() {
     let mut new = table("(a INT, b STRING, c INT, d STRING)");
     new.columns.remove(1);
     new.columns.swap(0, 1);
-    let mut columns = Columns::new(&new);
+    let mut columns = Columns::new(&new.columns);
     let block = old.columns().take_block();
     columns.append_block(&block).unwrap();
     assert_eq!(

@@ -4,7 +4,7 @@ use super::{Parsed, inexact, narrow, unfit};
 use crate::simd::eight_digits;
 
 pub(crate) const OUT_OF_RANGE: &str = "out of range";
-const NOT_A_NUMBER: &str = "not a number";
+pub(crate) const NOT_A_NUMBER: &str = "not a number";
 
 #[inline(always)]
 pub(crate) fn integer(text: &[u8]) -> Parsed<i64> {

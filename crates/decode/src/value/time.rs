@@ -1,18 +1,73 @@
-//! Dates and times: `YYYY-MM-DD[ HH:MM[:SS[.ffffff]]][offset]` with any punctuation, or compact.
+//! Dates and times: `YYYY-MM-DD[ HH:MM[:SS[.ffffff]]][offset]`, and other spellings that leave
+//! no doubt.
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::number::OUT_OF_RANGE;
-use super::{Parsed, inexact, narrow, unfit};
+use super::{Parsed, Rules, inexact, narrow, unfit};
+use crate::DateOrder;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 /// The years 0000 to 9999.
-const MICROS_RANGE: std::ops::Range<i64> = -719_528 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+pub(crate) const MICROS_RANGE: std::ops::Range<i64> =
+    -719_528 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const NOT_A_TIME: &str = "not a valid date in the form YYYY-MM-DD[ HH:MM:SS]";
+const NO_ORDER: &str = "the day or the month may come first; set date_order to dmy or mdy";
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+
+/// How much of a time a text gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeShape {
+    /// A day.
+    Date,
+    /// A wall-clock time.
+    DateTime,
+    /// A time with an offset.
+    Instant,
+}
+
+/// `None` if `text` is no time that a column could hold exactly.
+pub fn time_shape(text: &[u8], date_order: Option<DateOrder>) -> Option<TimeShape> {
+    let written = Written::parse(text, date_order).filter(|written| written.is_exact)?;
+    Some(match written.offset_seconds {
+        Some(_) => TimeShape::Instant,
+        None if text.contains(&b':') || written.micros % MICROS_PER_DAY != 0 => TimeShape::DateTime,
+        None => TimeShape::Date,
+    })
+}
+
+pub(crate) fn civil(wall_clock: i64) -> Option<DateTime> {
+    EPOCH.checked_add(SignedDuration::from_micros(wall_clock)).ok()
+}
+
+pub(crate) fn micros_of(at: DateTime) -> i64 {
+    at.duration_since(EPOCH).as_micros() as i64
+}
+
+#[cold]
+fn unreadable(text: &[u8], rules: &Rules) -> Parsed<i64> {
+    let fits = |order| Written::parse(text, Some(order)).is_some();
+    let needs_order =
+        rules.date_order.is_none() && (fits(DateOrder::DayFirst) || fits(DateOrder::MonthFirst));
+    unfit(if needs_order { NO_ORDER } else { NOT_A_TIME })
+}
 
 /// A time as it was written.
 struct Written {
@@ -23,28 +78,32 @@ struct Written {
     is_exact: bool,
 }
 
-/// A wall-clock time in `zone`, in microseconds.
+/// A wall-clock time in the load's zone, in microseconds.
 #[inline(always)]
-pub(crate) fn datetime(text: &[u8], zone: Option<&TimeZone>) -> Parsed<i64> {
-    let Some(written) = Written::parse(text) else { return unfit(NOT_A_TIME) };
+pub(crate) fn datetime(text: &[u8], rules: &Rules) -> Parsed<i64> {
+    let Some(written) = Written::parse(text, rules.date_order) else {
+        return unreadable(text, rules);
+    };
     written.settle(match written.instant() {
-        Some(instant) => wall_clock(instant, zone),
+        Some(instant) => wall_clock(instant, rules.zone.as_ref()),
         None => written.micros,
     })
 }
 
-/// An instant in microseconds. Text without an offset is read in `zone`.
-pub(crate) fn timestamp(text: &[u8], zone: Option<&TimeZone>) -> Parsed<i64> {
-    let Some(written) = Written::parse(text) else { return unfit(NOT_A_TIME) };
-    match written.instant().map_or_else(|| instant(written.micros, zone), Ok) {
+/// An instant in microseconds. Text without an offset is read in the load's zone.
+pub(crate) fn timestamp(text: &[u8], rules: &Rules) -> Parsed<i64> {
+    let Some(written) = Written::parse(text, rules.date_order) else {
+        return unreadable(text, rules);
+    };
+    match written.instant().map_or_else(|| instant(written.micros, rules.zone.as_ref()), Ok) {
         Ok(instant) => written.settle(instant),
         doubtful => doubtful,
     }
 }
 
 /// Days since the epoch.
-pub(crate) fn date(text: &[u8], zone: Option<&TimeZone>) -> Parsed<i32> {
-    let micros = match datetime(text, zone) {
+pub(crate) fn date(text: &[u8], rules: &Rules) -> Parsed<i32> {
+    let micros = match datetime(text, rules) {
         Ok(micros) if micros % MICROS_PER_DAY != 0 => inexact("it has a time of day", micros),
         other => other,
     };
@@ -61,7 +120,7 @@ pub(crate) fn wall_clock(instant: i64, zone: Option<&TimeZone>) -> i64 {
 /// The instant at which clocks in `zone` show a time.
 pub(crate) fn instant(wall_clock: i64, zone: Option<&TimeZone>) -> Parsed<i64> {
     let Some(zone) = zone else { return Ok(wall_clock) };
-    let Ok(shown) = EPOCH.checked_add(SignedDuration::from_micros(wall_clock)) else {
+    let Some(shown) = civil(wall_clock) else {
         return unfit(OUT_OF_RANGE);
     };
     let with =
@@ -90,8 +149,10 @@ impl Written {
     }
 
     #[inline(always)]
-    fn parse(text: &[u8]) -> Option<Self> {
-        let (parts, rest) = usual_parts(text).or_else(|| any_parts(text.trim_ascii()))?;
+    fn parse(text: &[u8], date_order: Option<DateOrder>) -> Option<Self> {
+        let (parts, rest) = usual_parts(text)
+            .filter(|(_, rest)| !rest.ends_with(b"M"))
+            .or_else(|| any_parts(text.trim_ascii(), date_order))?;
         let [year, month, day, hour @ ..24, minute @ ..60, second @ ..60] = parts else {
             return None;
         };
@@ -186,28 +247,89 @@ fn usual_parts(text: &[u8]) -> Option<Parts<'_>> {
     all.iter().fold(true, |valid, &digit| valid & (digit <= 9)).then_some((parts, rest))
 }
 
-fn any_parts(mut text: &[u8]) -> Option<Parts<'_>> {
-    let leading_digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let is_compact = matches!(leading_digits, 8 | 14);
-    let mut parts = [0; 6];
-    parts[0] = match digits(&mut text, 4)? {
-        (year, 4) => year,
-        // Only with hyphens: 01/02/03 is far more often a day or a month first.
-        (year, 2) if text.starts_with(b"-") => year + if year < 70 { 2000 } else { 1900 },
-        _ => return None,
+fn any_parts(mut text: &[u8], date_order: Option<DateOrder>) -> Option<Parts<'_>> {
+    let half_day = match text {
+        [clock @ .., half @ (b'A' | b'a' | b'P' | b'p'), b'M' | b'm'] => {
+            text = clock.trim_ascii_end();
+            Some(if half.eq_ignore_ascii_case(&b'p') { 12 } else { 0 })
+        }
+        _ => None,
     };
-    for (index, part) in parts.iter_mut().enumerate().skip(1) {
-        let after_separator = match (index, text) {
-            (3, [b' ' | b'T' | b't', rest @ ..]) | (4 | 5, [b':', rest @ ..]) => rest,
-            (1 | 2, [mark, rest @ ..]) if mark.is_ascii_punctuation() && !is_compact => rest,
+    let is_compact = matches!(text.iter().take_while(|byte| byte.is_ascii_digit()).count(), 8 | 14);
+    let [year, month, day] = match is_compact {
+        true => [digits(&mut text, 4)?.0, digits(&mut text, 2)?.0, digits(&mut text, 2)?.0],
+        false => date_parts(&mut text, date_order)?,
+    };
+    let mut clock = [0; 3];
+    for (index, part) in clock.iter_mut().enumerate() {
+        text = match (index, text) {
+            (0, [b' ' | b'T' | b't', rest @ ..]) | (1 | 2, [b':', rest @ ..]) => rest,
             (_, [b'0'..=b'9', ..]) if is_compact => text,
-            (3, []) | (5, [] | [b'Z' | b'z' | b'+' | b'-' | b' ', ..]) => break,
+            (0, []) | (2, [] | [b'Z' | b'z' | b'+' | b'-' | b' ', ..]) => break,
             _ => return None,
         };
-        text = after_separator;
         *part = digits(&mut text, 2)?.0;
     }
-    Some((parts, text))
+    let [hour, minute, second] = clock;
+    let hour = match half_day {
+        Some(half) => (1..=12).contains(&hour).then_some(hour % 12 + half)?,
+        None => hour,
+    };
+    Some(([year, month, day, hour, minute, second], text))
+}
+
+/// Takes three numbers, or two and a month's name, and returns them as year, month and day.
+fn date_parts(text: &mut &[u8], date_order: Option<DateOrder>) -> Option<[u32; 3]> {
+    // A name counts as a number of no digits.
+    let mut parts = [(0, 0); 3];
+    let mut mark = b' ';
+    for (index, part) in parts.iter_mut().enumerate() {
+        if index > 0 {
+            mark = *text
+                .split_off_first()
+                .filter(|mark| mark.is_ascii_punctuation() || **mark == b' ')?;
+            *text = text.strip_prefix(b" ").filter(|_| mark == b',').unwrap_or(text);
+        }
+        *part = digits(text, 4).or_else(|| Some((month_name(text)?, 0)))?;
+    }
+    match (parts, mark, date_order) {
+        ([(year, 4), (month, 0..=2), (day, 1..=2)], ..) => Some([year, month, day]),
+        ([(day, 1..=2), (month, 0), (year, 4)], ..)
+        | ([(month, 0), (day, 1..=2), (year, 4)], ..) => Some([year, month, day]),
+        ([(month, 1..=2), (day, 1..=2), (year, 4)], _, Some(DateOrder::MonthFirst)) => {
+            Some([year, month, day])
+        }
+        // Nobody who writes dots puts the month first.
+        ([(day, 1..=2), (month, 1..=2), (year, 4)], b'.', _) => Some([year, month, day]),
+        ([(day, 1..=2), (month, 1..=2), (year, 4)], _, Some(DateOrder::DayFirst)) => {
+            Some([year, month, day])
+        }
+        ([(first, 1..=2), (second, 1..=2), (third, 1..=2)], ..) => {
+            let (year, month, day) = match date_order {
+                Some(DateOrder::DayFirst) if parts[2].1 == 2 => (third, second, first),
+                Some(DateOrder::MonthFirst) if parts[2].1 == 2 => (third, first, second),
+                // As in StarRocks, but only with hyphens: 01/02/03 seldom starts with its year.
+                None if mark == b'-' && parts[0].1 == 2 => (first, second, third),
+                _ => return None,
+            };
+            Some([year + if year < 70 { 2000 } else { 1900 }, month, day])
+        }
+        _ => None,
+    }
+}
+
+/// Takes an English name, or its first three letters or more.
+fn month_name(text: &mut &[u8]) -> Option<u32> {
+    let word =
+        text.split_off(..text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count())?;
+    let is_named = |name: &&str| {
+        word.len() >= 3
+            && name
+                .as_bytes()
+                .get(..word.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(word))
+    };
+    MONTHS.iter().position(is_named).map(|index| index as u32 + 1)
 }
 
 /// Takes one to `count_max` digits. Returns their value and count.

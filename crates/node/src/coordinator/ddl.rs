@@ -4,12 +4,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_core::{DatabaseId, TableId};
-use millrace_schema::{Column, DefaultValue, Statement, Table, TableName, TableSpec};
+use millrace_decode::AUTO_ADDED_COLUMNS_MAX;
+use millrace_schema::{
+    COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Statement, Table, TableName, TableSpec,
+};
 use uuid::Uuid;
 
 use super::publisher::Publisher;
-use super::{Coordinator, HUNG_TABLE_WAIT};
+use super::{Coordinator, HUNG_TABLE_WAIT, TABLE_DROPPED};
 use crate::catalog::{CatalogStore, Entry};
+use crate::load::DEAD_LETTER_COLUMNS;
 use crate::messages::{CatalogChange, ToShard};
 use crate::recovery::TableSeed;
 use crate::runtime::within;
@@ -53,6 +57,10 @@ fn describe(column: &Column) -> [Option<String>; 5] {
     ]
 }
 
+fn is_same_column(left: &Column, right: &Column) -> bool {
+    left.name == right.name && left.column_type == right.column_type
+}
+
 impl Coordinator {
     /// Stops at the first statement that fails. Those before it stand.
     pub(super) async fn execute(&self, statements: Vec<Statement>) -> Result<SqlOutput, String> {
@@ -87,6 +95,8 @@ impl Coordinator {
                     Ok(_) if if_not_exists => {}
                     Ok(_) => return Err(format!("table {} already exists", spec.name).into()),
                     Err(_) => {
+                        millrace_decode::check_defaults(&spec)?;
+                        self.provide_dead_letter_table(&spec).await?;
                         self.create_table(spec).await?;
                         output.notes.extend(notes);
                     }
@@ -104,18 +114,18 @@ impl Coordinator {
                 let tables = self.tables_in(self.database(&database)?);
                 output.show(
                     ["Table"],
-                    tables.iter().map(|each| [Some(each.table.spec.name.table.clone())]),
+                    tables.iter().map(|each| [Some(each.table().spec.name.table.clone())]),
                 );
             }
             Statement::ShowCreateTable { name } => {
-                let ddl = self.named_table(&name)?.table.spec.to_string();
+                let ddl = self.named_table(&name)?.table().spec.to_string();
                 output.show(["Table", "Create Table"], [[Some(name.table), Some(ddl)]]);
             }
             Statement::ShowColumns { name } => {
-                let publisher = self.named_table(&name)?;
+                let table = self.named_table(&name)?.table();
                 output.show(
                     ["Field", "Type", "Null", "Default", "Comment"],
-                    publisher.table.spec.columns.iter().map(describe),
+                    table.spec.columns.iter().map(describe),
                 );
             }
         }
@@ -136,7 +146,7 @@ impl Coordinator {
     }
 
     fn tables_in(&self, database: DatabaseId) -> Vec<Rc<Publisher>> {
-        self.all_tables().into_iter().filter(|each| each.table.database == database).collect()
+        self.all_tables().into_iter().filter(|each| each.table().database == database).collect()
     }
 
     async fn in_store<T: Send + 'static>(
@@ -174,7 +184,6 @@ impl Coordinator {
 
     async fn create_table(&self, spec: TableSpec) -> Result<(), SinkError> {
         let database = self.database(&spec.name.database)?;
-        millrace_decode::check_defaults(&spec)?;
         if self.tables_by_tag.borrow().len() >= TABLE_COUNT_MAX {
             return Err(format!("a node has at most {TABLE_COUNT_MAX} tables").into());
         }
@@ -192,10 +201,81 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Creates the dead-letter table that `spec` names or, if it is there, checks its columns.
+    async fn provide_dead_letter_table(&self, spec: &TableSpec) -> Result<(), SinkError> {
+        let Some(name) = spec.properties.dead_letter_table() else { return Ok(()) };
+        let statement = format!("CREATE TABLE `{name}` ({DEAD_LETTER_COLUMNS})");
+        let Some(Statement::CreateTable { spec: wanted, .. }) =
+            millrace_schema::parse(&statement, Some(&spec.name.database))?.pop()
+        else {
+            unreachable!("the statement creates a table");
+        };
+        if wanted.name == spec.name {
+            return Err("a table cannot be its own dead-letter table".into());
+        }
+        let Ok(existing) = self.named_table(&wanted.name).map(|publisher| publisher.table()) else {
+            return self.create_table(wanted).await;
+        };
+        let has =
+            |column: &Column| existing.spec.columns.iter().any(|each| is_same_column(each, column));
+        if !wanted.columns.iter().all(has) {
+            return Err(
+                format!("a dead-letter table needs the columns {DEAD_LETTER_COLUMNS}").into()
+            );
+        }
+        Ok(())
+    }
+
+    /// Other loads may have added the same columns meanwhile, or ones that are in their way.
+    pub(super) async fn add_columns(
+        &self,
+        id: TableId,
+        columns: Vec<Column>,
+    ) -> Result<Arc<Table>, SinkError> {
+        let _turn = self.ddl_turn.acquire_permit(1).await.map_err(|error| error.to_string())?;
+        let publisher = self.table(id).ok_or(TABLE_DROPPED)?;
+        let mut table = Table::clone(&publisher.table());
+        let (all, count_before) = (&mut table.spec.columns, publisher.table().spec.columns.len());
+        for column in columns {
+            let lower_case = column.name.to_lowercase();
+            match all.iter().find(|each| each.name.to_lowercase() == lower_case) {
+                Some(existing) if is_same_column(existing, &column) => {}
+                Some(_) => {
+                    return Err(format!(
+                        "another load has just added the column {}; try again",
+                        column.name
+                    )
+                    .into());
+                }
+                None => all.push(Column {
+                    id: ColumnId(all.iter().map(|each| each.id.0 + 1).max().unwrap_or(0)),
+                    ..column
+                }),
+            }
+        }
+        if all.len() == count_before {
+            return Ok(publisher.table());
+        }
+        let leaves: usize = all.iter().map(|each| each.column_type.leaf_count()).sum();
+        // One more for `_extra`.
+        if leaves > COLUMN_COUNT_MAX
+            || all.iter().filter(|each| each.is_auto_added).count() > AUTO_ADDED_COLUMNS_MAX + 1
+        {
+            return Err("the table has no room for the columns that unknown keys need".into());
+        }
+        table.schema_version += 1;
+        let table = Arc::new(table);
+        let entry = Entry::Table(table.clone());
+        self.in_store(move |store| store.put(&entry)).await?;
+        publisher.redefine(table.clone());
+        self.announce(CatalogChange::ChangeTable(table.clone())).await;
+        Ok(table)
+    }
+
     async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
         // Requests that came before the statement get their answer first.
         self.flush(std::slice::from_ref(&publisher)).await;
-        let table = publisher.table.clone();
+        let table = publisher.table();
         let entry = Entry::Doomed(table.clone());
         self.in_store(move |store| store.put(&entry)).await?;
         self.announce(CatalogChange::RemoveTable(table.id)).await;
@@ -203,7 +283,10 @@ impl Coordinator {
         self.tables_by_name.borrow_mut().remove(&table.spec.name);
         self.tables_by_tag.borrow_mut().remove(&table.id.tag());
         within(HUNG_TABLE_WAIT, publisher.retire()).await;
-        let destroyed = self.in_store(move |store| store.destroy_table(&table)).await;
+        let destroy = self.in_store(move |store| store.destroy_table(&table));
+        let destroyed = within(HUNG_TABLE_WAIT, destroy)
+            .await
+            .unwrap_or(Err("removing them takes long".into()));
         Ok(destroyed
             .map_err(|error| format!("the table is dropped, but its files remain: {error}"))?)
     }

@@ -31,7 +31,7 @@ use crate::messages::{ToCoordinator, ToShard};
 use crate::recovery::{CoordinatorSeed, TableSeed};
 use crate::runtime::condition::Condition;
 use crate::runtime::mailbox::{Reply, Stopped};
-use crate::runtime::{join_all, spawn, within};
+use crate::runtime::{spawn, within};
 use crate::status::CoordinatorStatus;
 
 /// How long a start, a stop or a DDL waits for a table that neither commits nor fails.
@@ -86,9 +86,14 @@ impl Coordinator {
             ToCoordinator::Sql(statements, reply) => {
                 spawn(async move { drop(reply.send(this.execute(statements).await)) })
             }
+            ToCoordinator::AddColumns(table, columns, reply) => spawn(async move {
+                drop(reply.send(
+                    this.add_columns(table, columns).await.map_err(|error| error.to_string()),
+                ));
+            }),
             ToCoordinator::Positions(reply) => {
                 drop(reply.send(
-                    self.all_tables().iter().map(|each| (each.table.id, each.position())).collect(),
+                    self.all_tables().iter().map(|each| (each.id, each.position())).collect(),
                 ));
             }
             ToCoordinator::LogUsage(usage) => self.log_usage.set(usage),
@@ -102,14 +107,14 @@ impl Coordinator {
 
     fn add_table(&self, seed: TableSeed) {
         let publisher = Rc::new(Publisher::new(seed));
-        let table = &publisher.table;
+        let table = publisher.table();
         self.schedule.borrow_mut().add_table(table.id, table.spec.properties.commit_interval());
         self.tables_by_name.borrow_mut().insert(table.spec.name.clone(), publisher.clone());
         self.tables_by_tag.borrow_mut().insert(table.id.tag(), publisher.clone());
     }
 
     fn table(&self, id: TableId) -> Option<Rc<Publisher>> {
-        self.tables_by_tag.borrow().get(&id.tag()).filter(|each| each.table.id == id).cloned()
+        self.tables_by_tag.borrow().get(&id.tag()).filter(|each| each.id == id).cloned()
     }
 
     fn all_tables(&self) -> Vec<Rc<Publisher>> {
@@ -125,7 +130,7 @@ impl Coordinator {
     async fn flush(&self, tables: &[Rc<Publisher>]) {
         let now = self.context.clock.now();
         for publisher in tables {
-            self.handle_notice(publisher.table.id, Notice { new_bytes: 0, deadline: now });
+            self.handle_notice(publisher.id, Notice { new_bytes: 0, deadline: now });
         }
         let all_settled = async {
             for publisher in tables {
@@ -172,19 +177,19 @@ impl Coordinator {
         }
     }
 
-    async fn ask_all_shards<T: 'static>(
+    async fn ask_all_shards<T>(
         &self,
         message: impl Fn(Reply<T>) -> ToShard,
     ) -> Result<Vec<T>, Stopped> {
-        let calls = (0..self.context.shards.len()).map(|shard| {
-            let (reply, answer) = futures_channel::oneshot::channel();
-            let (context, message) = (self.context.clone(), message(reply));
-            async move {
-                context.shards[shard].send(message).await;
-                answer.await.map_err(|_| Stopped)
-            }
-        });
-        join_all(calls).await.into_iter().collect()
+        let mut coming = Vec::new();
+        for shard in &self.context.shards {
+            coming.push(shard.ask(&message).await);
+        }
+        let mut answers = Vec::new();
+        for answer in coming {
+            answers.push(answer.await.map_err(|_| Stopped)?);
+        }
+        Ok(answers)
     }
 
     fn push(&self, push: Push) {

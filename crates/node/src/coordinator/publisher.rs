@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::messages::ToShard;
 use crate::recovery::TableSeed;
 use crate::runtime::condition::Condition;
-use crate::runtime::{join_all, within};
+use crate::runtime::within;
 use crate::sink::{Committer, Part, Sink, SinkError, Summary};
 use crate::status::TableStatus;
 
@@ -24,7 +24,8 @@ const RETRY_PAUSE_MAX: Duration = Duration::from_secs(2);
 
 /// The coordinator's view of one table.
 pub(super) struct Publisher {
-    pub table: Arc<Table>,
+    pub id: TableId,
+    table: RefCell<Arc<Table>>,
     /// Absent while a side thread has it, and after a failure.
     committer: Cell<Option<Box<dyn Committer>>>,
     summary: Cell<Summary>,
@@ -97,7 +98,8 @@ impl Publisher {
         let summary =
             seed.committer.as_ref().map(|committer| committer.summary()).unwrap_or_default();
         Self {
-            table: seed.table,
+            id: seed.table.id,
+            table: seed.table.into(),
             committer: Cell::new(seed.committer),
             summary: Cell::new(summary),
             position: Cell::new(summary.position),
@@ -109,14 +111,23 @@ impl Publisher {
         }
     }
 
+    pub fn table(&self) -> Arc<Table> {
+        self.table.borrow().clone()
+    }
+
+    /// The sink learns of it with the next commit.
+    pub fn redefine(&self, table: Arc<Table>) {
+        self.table.replace(table);
+    }
+
     pub fn position(&self) -> Stamp {
         self.position.get()
     }
 
     /// The state of the durable write with this stamp, or of the transaction that it opened.
     pub fn state(&self, stamp: Stamp, scope: LabelScope) -> TxnState {
-        let has_stragglers = scope == LabelScope::Transaction
-            && self.unfinished.get().is_some_and(|from| from <= stamp);
+        let has_stragglers =
+            scope != LabelScope::Request && self.unfinished.get().is_some_and(|from| from <= stamp);
         if stamp <= self.position() && !has_stragglers {
             return TxnState::Visible;
         }
@@ -139,12 +150,12 @@ impl Publisher {
 
     pub fn status(&self, sink: &dyn Sink) -> TableStatus {
         let Summary { version, files, rows, .. } = self.summary.get();
-        let (name, location) = (self.table.spec.name.to_string(), sink.location(&self.table));
+        let (name, location) = (self.table().spec.name.to_string(), sink.location(&self.table()));
         TableStatus { name, location, version, files, rows, stalled: self.stall.borrow().clone() }
     }
 
     /// Returns whether it made a commit.
-    async fn attempt(&self, context: &Arc<Context>, batch: &mut Batch) -> Result<bool, SinkError> {
+    async fn attempt(&self, context: &Context, batch: &mut Batch) -> Result<bool, SinkError> {
         let mut committer = match self.committer.take() {
             Some(committer) => committer,
             None => self.reopen(context, batch).await?,
@@ -155,12 +166,14 @@ impl Publisher {
         let has_work = !batch.rows.is_empty() || !batch.staged.is_empty();
         if has_work {
             self.apply(context, batch).await?;
+            // Read after the rows are written, so that it has every column that they have.
+            let table = self.table();
             let staged = batch.staged.iter().map(|change| change.content.bytes());
             let (parts, position): (Vec<_>, _) =
                 (batch.written.iter().chain(staged).cloned().collect(), batch.position());
             committer = context
                 .pool
-                .run(move || committer.commit(&parts, position).map(|()| committer))
+                .run(move || committer.commit(&table, &parts, position).map(|()| committer))
                 .await?;
         }
         self.summary.set(committer.summary());
@@ -173,7 +186,7 @@ impl Publisher {
         context: &Context,
         batch: &mut Batch,
     ) -> Result<Box<dyn Committer>, SinkError> {
-        let (sink, table, position) = (context.sink.clone(), self.table.clone(), batch.position());
+        let (sink, table, position) = (context.sink.clone(), self.table(), batch.position());
         let written = batch.written.clone();
         let opened = context.pool.run(move || {
             let committer = sink.open(&table)?;
@@ -186,16 +199,18 @@ impl Publisher {
         opened.await.inspect(|_| batch.written.clear())
     }
 
-    async fn apply(&self, context: &Arc<Context>, batch: &mut Batch) -> Result<(), SinkError> {
-        let appliers = batch.rows.iter().cloned().map(|(shard, changes)| {
-            let (context, table) = (context.clone(), self.table.clone());
-            async move {
-                context.shards[shard].call(|reply| ToShard::Apply(table, changes, reply)).await
-            }
-        });
+    async fn apply(&self, context: &Context, batch: &mut Batch) -> Result<(), SinkError> {
+        let mut coming = Vec::new();
+        for (shard, changes) in batch.rows.iter().cloned() {
+            coming.push(
+                context.shards[shard]
+                    .ask(|reply| ToShard::Apply(self.table(), changes, reply))
+                    .await,
+            );
+        }
         let mut outcome = Ok(());
-        for applied in join_all(appliers).await {
-            match applied.unwrap_or_else(|_| Err("the node is stopping".into())) {
+        for applied in coming {
+            match applied.await.unwrap_or_else(|_| Err("the node is stopping".into())) {
                 Ok(part) => batch.written.push(part),
                 Err(error) => outcome = Err(error),
             }
@@ -207,7 +222,7 @@ impl Publisher {
         let Some(mut committer) = self.committer.take() else { return };
         match context.pool.run(move || committer.upkeep().map(|()| committer)).await {
             Ok(committer) => self.committer.set(Some(committer)),
-            Err(error) => tracing::warn!(table = %self.table.spec.name, %error, "upkeep failed"),
+            Err(error) => tracing::warn!(table = %self.table().spec.name, %error, "upkeep failed"),
         }
     }
 }
@@ -259,7 +274,7 @@ impl Coordinator {
         mut batch: Batch,
         awaited: &[TxnId],
     ) -> Option<bool> {
-        let table = &publisher.table.spec.name;
+        let table = &publisher.table().spec.name;
         let mut pause = Duration::ZERO;
         while !publisher.is_dropped.get() {
             match publisher.attempt(&self.context, &mut batch).await {

@@ -4,18 +4,36 @@ use serde_json::json;
 
 use super::body::Body;
 use super::response::{Response, Status};
+use crate::load::BodySource;
 use crate::messages::{ToCoordinator, ToShard};
 use crate::runtime::mailbox::Stopped;
 use crate::shard::Shard;
-use crate::status::NodeStatus;
+use crate::status::{NodeStatus, TableInfo};
 
 const SQL_SIZE_MAX: usize = 1 << 20;
+/// A token is far larger than its text.
+const MEMORY_PER_SQL_BYTE: usize = 16;
 
 pub(super) fn health(shard: &Shard, response: &mut Response) {
     if shard.is_draining() {
         response.fail(Status::Unavailable, "the node is stopping");
     } else {
-        response.json(Status::Ok, &json!({ "status": "OK" }));
+        response.succeed(json!({}));
+    }
+}
+
+/// For StarRocks' Java client, which wants both keys. There is no bRPC.
+pub(super) fn nodes(shard: &Shard, response: &mut Response) {
+    response.succeed(json!({ "nodes": { "http": shard.context.http_address, "brpc": "" } }));
+}
+
+pub(super) fn table(shard: &Shard, database: &str, table: &str, response: &mut Response) {
+    match shard.tables.by_name(database, table).map(|table| table.definition()) {
+        Ok(definition) => {
+            let location = shard.context.sink.location(&definition);
+            response.json(Status::Ok, &TableInfo { definition, location });
+        }
+        Err(cause) => response.fail(Status::NotFound, &cause),
     }
 }
 
@@ -31,7 +49,13 @@ pub(super) async fn sql(
             .map_err(|error| format!("the statement is not UTF-8: {error}"))?;
         millrace_schema::parse(&text, database.as_deref()).map_err(|error| error.to_string())
     };
-    let statements = match body.read_to_end(SQL_SIZE_MAX).await {
+    let size = body.size().map_or(SQL_SIZE_MAX, |size| SQL_SIZE_MAX.min(size as usize));
+    let memory = shard.lease_for_no_table(size * MEMORY_PER_SQL_BYTE).await;
+    let text = match &memory {
+        Ok(_) => body.read_to_end(SQL_SIZE_MAX).await,
+        Err(refusal) => Err(refusal.clone()),
+    };
+    let statements = match text {
         Ok(bytes) => shard.context.pool.run(move || parse(bytes)).await,
         Err(refusal) => Err(refusal.to_string()),
     };

@@ -82,7 +82,7 @@ impl<'a> Body<'a> {
             if buffered.len() > LINE_SIZE_MAX {
                 return Err(malformed_chunk());
             }
-            if !self.connection.receive(Some(STALL_TIMEOUT)).await.map_err(cut_off)? {
+            if !self.connection.receive(false).await.map_err(cut_off)? {
                 return Err(cut_off(io::ErrorKind::UnexpectedEof.into()));
             }
         }

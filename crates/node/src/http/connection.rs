@@ -10,6 +10,8 @@ use glommio::net::TcpStream;
 
 use super::head::{Framing, HEADER_COUNT_MAX, Head, Rejection};
 use super::response::{Response, Status};
+use crate::runtime::within;
+use crate::shard::{Lease, Shard};
 
 const BUFFER_SIZE: usize = 2048;
 /// Room for a `columns` header that names thousands.
@@ -25,13 +27,25 @@ pub(super) struct Connection {
     start: usize,
     end: usize,
     output: Vec<u8>,
+    /// Covers `input` while it is larger than the budget allows each connection.
+    long_head: Option<Lease>,
+}
+
+async fn patiently<T>(limit: Duration, io: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    within(limit, io).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }
 
 impl Connection {
-    pub fn new(stream: std::net::TcpStream) -> io::Result<Self> {
+    pub fn new(stream: std::net::TcpStream) -> Self {
         let stream = TcpStream::from(socket2::Socket::from(stream));
-        stream.set_write_timeout(Some(STALL_TIMEOUT))?;
-        Ok(Self { stream, input: vec![0; BUFFER_SIZE], start: 0, end: 0, output: Vec::new() })
+        Self {
+            stream,
+            input: vec![0; BUFFER_SIZE],
+            start: 0,
+            end: 0,
+            output: Vec::new(),
+            long_head: None,
+        }
     }
 
     /// Bytes that were received and not yet taken.
@@ -44,16 +58,17 @@ impl Connection {
     }
 
     /// Adds to the buffered bytes. Returns false if the client has closed its side.
-    pub async fn receive(&mut self, patience: Option<Duration>) -> io::Result<bool> {
+    /// Only a client that is between requests may be silent for long.
+    pub async fn receive(&mut self, is_idle: bool) -> io::Result<bool> {
         self.input.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         if self.end == self.input.len() {
             self.input.resize(self.end * 2, 0);
         } else if self.end == 0 && self.input.len() > BUFFER_SIZE {
-            self.input = vec![0; BUFFER_SIZE];
+            (self.input, self.long_head) = (vec![0; BUFFER_SIZE], None);
         }
-        self.stream.set_read_timeout(patience)?;
-        let count = self.stream.read(&mut self.input[self.end..]).await?;
+        let read = self.stream.read(&mut self.input[self.end..]);
+        let count = if is_idle { read.await? } else { patiently(STALL_TIMEOUT, read).await? };
         self.end += count;
         Ok(count > 0)
     }
@@ -62,8 +77,7 @@ impl Connection {
     pub async fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let count = self.buffered().len().min(out.len());
         if count == 0 {
-            self.stream.set_read_timeout(Some(STALL_TIMEOUT))?;
-            return self.stream.read(out).await;
+            return patiently(STALL_TIMEOUT, self.stream.read(out)).await;
         }
         out[..count].copy_from_slice(&self.buffered()[..count]);
         self.consume(count);
@@ -73,14 +87,22 @@ impl Connection {
     /// Reads the next request's head and passes it to `interpret`. `None` if there is none.
     pub async fn read_head<T>(
         &mut self,
+        shard: &Shard,
         interpret: impl Fn(&Head<'_>) -> T,
     ) -> io::Result<Option<Result<(T, Framing), Rejection>>> {
         loop {
             if let Some(parsed) = self.parse_head(&interpret).transpose() {
                 return Ok(Some(parsed));
             }
-            let patience = (!self.buffered().is_empty()).then_some(STALL_TIMEOUT);
-            if !self.receive(patience).await? {
+            if self.buffered().len() >= 2 * BUFFER_SIZE && self.long_head.is_none() {
+                match Box::pin(shard.lease_for_no_table(HEAD_SIZE_MAX)).await {
+                    Ok(memory) => self.long_head = Some(memory),
+                    Err(refusal) => {
+                        return Ok(Some(Err((Status::Unavailable, refusal.to_string()))));
+                    }
+                }
+            }
+            if !self.receive(self.buffered().is_empty()).await? {
                 return Ok(None);
             }
         }
@@ -118,7 +140,7 @@ impl Connection {
     }
 
     pub async fn send_continue(&mut self) -> io::Result<()> {
-        self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await
+        patiently(STALL_TIMEOUT, self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")).await
     }
 
     pub async fn send(
@@ -130,7 +152,7 @@ impl Connection {
         self.output.clear();
         self.output.shrink_to(BUFFER_SIZE);
         response.write(&mut self.output, request, goes_on);
-        self.stream.write_all(&self.output).await
+        patiently(STALL_TIMEOUT, self.stream.write_all(&self.output)).await
     }
 
     pub async fn send_and_close(&mut self, response: &Response) -> io::Result<()> {
@@ -142,9 +164,10 @@ impl Connection {
     /// connection, and a client that sends its whole body first would never see the response.
     pub async fn linger(&mut self) -> io::Result<()> {
         self.stream.shutdown(Shutdown::Write).await?;
-        self.stream.set_read_timeout(Some(LINGER_SILENCE))?;
         let started = Instant::now();
-        while self.stream.read(&mut self.input).await? > 0 && started.elapsed() < LINGER_TIME_MAX {
+        while patiently(LINGER_SILENCE, self.stream.read(&mut self.input)).await? > 0
+            && started.elapsed() < LINGER_TIME_MAX
+        {
             // Only a client that really goes on sending is worth a larger buffer.
             self.input.resize(self.input.len().max(16 * BUFFER_SIZE), 0);
             glommio::yield_if_needed().await;

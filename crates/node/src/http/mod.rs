@@ -7,9 +7,10 @@ mod admin;
 mod body;
 mod connection;
 mod head;
+mod labels;
+mod load;
 mod response;
 mod routes;
-mod stream_load;
 
 use std::io;
 use std::rc::Rc;
@@ -20,20 +21,26 @@ use self::response::{Response, Status};
 use self::routes::Route;
 use crate::shard::Shard;
 
+/// Past this many at once, a connection over the limit is closed without being told why.
+const REFUSALS_MAX: usize = 64;
+
 /// Answers one connection's requests, in order, until it closes.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
     let limit = shard.context.config.connections_max.div_ceil(shard.context.slots.shards());
-    shard.connections.update(|count| count + 1);
-    let outcome = match Connection::new(stream) {
-        Ok(mut connection) if shard.connections.get() > limit => {
-            let mut response = Response::default();
-            response.fail(Status::Unavailable, "the node has too many connections");
-            connection.send_and_close(&response).await
-        }
-        Ok(connection) => serve_requests(&shard, connection).await,
-        Err(error) => Err(error),
+    let has_room = shard.connections.get() < limit;
+    let count = if has_room { &shard.connections } else { &shard.refused_connections };
+    count.update(|count| count + 1);
+    let mut connection = Connection::new(stream);
+    let outcome = if has_room {
+        serve_requests(&shard, connection).await
+    } else if count.get() <= REFUSALS_MAX {
+        let mut response = Response::default();
+        response.fail(Status::Unavailable, "the node has too many connections");
+        connection.send_and_close(&response).await
+    } else {
+        Ok(())
     };
-    shard.connections.update(|count| count - 1);
+    count.update(|count| count - 1);
     if let Err(error) = outcome {
         tracing::debug!(%error, "a connection failed");
     }
@@ -42,14 +49,15 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
 async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result<()> {
     let mut response = Response::default();
     loop {
-        let (route, framing) = match connection.read_head(|head| Route::of(shard, head)).await? {
-            Some(Ok(request)) => request,
-            Some(Err((status, cause))) => {
-                response.fail(status, &cause);
-                return connection.send_and_close(&response).await;
-            }
-            None => return Ok(()),
-        };
+        let (route, framing) =
+            match connection.read_head(shard, |head| Route::of(shard, head)).await? {
+                Some(Ok(request)) => request,
+                Some(Err((status, cause))) => {
+                    response.fail(status, &cause);
+                    return connection.send_and_close(&response).await;
+                }
+                None => return Ok(()),
+            };
         shard.begin_request();
         let mut body = Body::new(&mut connection, &framing);
         let has_answer = route.answer(shard, &mut body, &mut response).await;
@@ -64,5 +72,7 @@ async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result
         if !goes_on {
             return connection.linger().await;
         }
+        // Pipelined requests that need no waiting would otherwise have the shard to themselves.
+        glommio::yield_if_needed().await;
     }
 }

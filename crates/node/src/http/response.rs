@@ -60,6 +60,16 @@ impl Response {
         self.start(Status::Ok, content_type).extend_from_slice(text.as_bytes());
     }
 
+    /// Success in the shape that StarRocks' front end gives it, with `fields` added.
+    pub fn succeed(&mut self, mut fields: serde_json::Value) {
+        for (name, value) in
+            [("status", "OK"), ("code", "0"), ("msg", "Success"), ("message", "OK")]
+        {
+            fields[name] = value.into();
+        }
+        self.json(Status::Ok, &fields);
+    }
+
     /// An error in the shape that StarRocks' front end gives it.
     pub fn fail(&mut self, status: Status, cause: &str) {
         self.json(

@@ -9,14 +9,25 @@ use percent_encoding::percent_decode_str;
 use super::admin;
 use super::body::Body;
 use super::head::{Head, Rejection};
+use super::labels::{self, NamedLabel};
+use super::load::{LoadRequest, Mode};
 use super::response::{Response, Status};
-use super::stream_load::{self, StreamLoad};
+use crate::runtime::mailbox::Stopped;
 use crate::shard::Shard;
 
 /// All that is needed of a request's head, which is gone once its body is read.
+#[expect(clippy::large_enum_variant, reason = "loads are the requests that must not allocate")]
 pub(super) enum Route {
-    StreamLoad(StreamLoad),
-    LoadState { database: String, label: Option<String> },
+    Load(LoadRequest),
+    Other(Endpoint),
+}
+
+pub(super) enum Endpoint {
+    LoadState(NamedLabel),
+    Cancel(NamedLabel),
+    ErrorLog(String),
+    Nodes,
+    Table { database: String, table: String },
     Sql { database: Option<String> },
     Health,
     Metrics,
@@ -46,47 +57,50 @@ fn is_authorized(head: &Head<'_>) -> bool {
 
 impl Route {
     pub fn of(shard: &Shard, head: &Head<'_>) -> Self {
-        const READ: &str = "GET, HEAD";
-        let query = |name: &str| {
-            let mut pairs = form_urlencoded::parse(head.query.as_bytes());
-            pairs
-                .find(|(key, value)| key == name && !value.is_empty())
-                .map(|(_, value)| value.into_owned())
-        };
         let mut segments = head.path.split('/').filter(|segment| !segment.is_empty());
+        let reject = |status, cause| Self::Other(Endpoint::Rejected((status, cause)));
         let (methods, route) = match [(); 5].map(|()| segments.next()) {
-            [Some("api"), Some(database), Some(table), Some("_stream_load"), None] => (
-                "PUT, POST",
-                Self::StreamLoad(StreamLoad::new(shard, &decode(database), &decode(table), head)),
-            ),
-            [Some("api"), Some(database), Some("get_load_state"), None, _] => {
-                (READ, Self::LoadState { database: decode(database).into(), label: query("label") })
+            [
+                Some("api"),
+                Some(database),
+                Some(table),
+                Some(name @ ("_stream_load" | "ingest")),
+                None,
+            ] => {
+                let mode = if name == "ingest" { Mode::Ingest } else { Mode::Plain };
+                (
+                    "PUT, POST",
+                    Self::Load(LoadRequest::new(
+                        shard,
+                        mode,
+                        &decode(database),
+                        &decode(table),
+                        head,
+                    )),
+                )
             }
-            [Some("api"), Some("sql"), None, ..] => (
-                "POST",
-                Self::Sql {
-                    database: head.header("db").map(|name| String::from_utf8_lossy(name).into()),
-                },
-            ),
-            [Some("api"), Some("health"), None, ..] => (READ, Self::Health),
-            [Some("api"), Some("status"), None, ..] => (READ, Self::Status),
-            [Some("metrics"), None, ..] => (READ, Self::Metrics),
-            _ => {
-                return Self::Rejected((
-                    Status::NotFound,
-                    format!("there is no endpoint {}", head.path),
-                ));
-            }
+            other => match Endpoint::of(other, head) {
+                Some((methods, endpoint)) => (methods, Self::Other(endpoint)),
+                None => {
+                    return reject(Status::NotFound, format!("there is no endpoint {}", head.path));
+                }
+            },
         };
         if !methods.split(',').any(|method| method.trim_ascii() == head.method) {
-            return Self::Rejected((
+            return reject(
                 Status::MethodNotAllowed(methods),
                 format!("this endpoint takes {methods}"),
-            ));
+            );
         }
-        if !matches!(route, Self::Health | Self::Metrics) && !is_authorized(head) {
-            let cause = "Access denied: use HTTP Basic as root with an empty password";
-            return Self::Rejected((Status::Unauthorized, cause.into()));
+        let is_public = matches!(
+            route,
+            Self::Other(Endpoint::Health | Endpoint::Metrics | Endpoint::ErrorLog(_))
+        );
+        if !is_public && !is_authorized(head) {
+            return reject(
+                Status::Unauthorized,
+                "Access denied: use HTTP Basic as root with an empty password".into(),
+            );
         }
         route
     }
@@ -94,35 +108,71 @@ impl Route {
     /// Returns false if there is no true answer to give, and the connection is to be dropped.
     pub async fn answer(self, shard: &Shard, body: &mut Body<'_>, response: &mut Response) -> bool {
         match self {
-            Self::StreamLoad(load) => load.answer(shard, body, response).await,
+            Self::Load(load) => load.answer(shard, body, response).await,
             // Boxed, so that the task of each connection need not be large enough for them all.
-            other => Box::pin(other.answer_rare(shard, body, response)).await,
+            Self::Other(endpoint) => Box::pin(endpoint.answer(shard, body, response)).await.is_ok(),
         }
     }
+}
 
-    async fn answer_rare(
+impl Endpoint {
+    /// The endpoint with this path, and the methods that it takes.
+    fn of(segments: [Option<&str>; 5], head: &Head<'_>) -> Option<(&'static str, Self)> {
+        const READ: &str = "GET, HEAD";
+        let query = |name: &str| {
+            let mut pairs = form_urlencoded::parse(head.query.as_bytes());
+            pairs
+                .find(|(key, value)| key == name && !value.is_empty())
+                .map(|(_, value)| value.into_owned())
+        };
+        let segments: Vec<_> = segments.into_iter().flatten().map(decode).collect();
+        Some(match segments.iter().map(Cow::as_ref).collect::<Vec<_>>()[..] {
+            ["api", database, "get_load_state"] => (
+                READ,
+                Self::LoadState(NamedLabel { database: database.into(), label: query("label") }),
+            ),
+            ["api", database, label_or_table, "_cancel"] => {
+                let label = query("label").or_else(|| Some(label_or_table.into()));
+                ("POST, PUT", Self::Cancel(NamedLabel { database: database.into(), label }))
+            }
+            ["api", "_load_error_log"] => (READ, Self::ErrorLog(query("file").unwrap_or_default())),
+            ["api", _, _, "_stream_load_meta"] => (READ, Self::Nodes),
+            ["api", database, table, "_definition"] => {
+                (READ, Self::Table { database: database.into(), table: table.into() })
+            }
+            ["api", "sql"] => (
+                "POST",
+                Self::Sql {
+                    database: head.header("db").map(|name| String::from_utf8_lossy(name).into()),
+                },
+            ),
+            ["api", "health" | "bootstrap"] => (READ, Self::Health),
+            ["api", "status"] => (READ, Self::Status),
+            ["metrics"] => (READ, Self::Metrics),
+            _ => return None,
+        })
+    }
+
+    async fn answer(
         self,
         shard: &Shard,
         body: &mut Body<'_>,
         response: &mut Response,
-    ) -> bool {
-        let outcome = match self {
-            Self::StreamLoad(load) => return load.answer(shard, body, response).await,
-            Self::LoadState { database, label } => {
-                stream_load::load_state(shard, &database, label, response).await
+    ) -> Result<(), Stopped> {
+        match self {
+            Self::LoadState(label) => label.state(shard, response).await?,
+            Self::Cancel(label) => label.cancel(shard, response).await?,
+            Self::ErrorLog(name) => labels::error_log(shard, &name, response).await,
+            Self::Nodes => admin::nodes(shard, response),
+            Self::Table { database, table } => admin::table(shard, &database, &table, response),
+            Self::Sql { database } => {
+                admin::sql(shard, database.as_deref(), body, response).await?
             }
-            Self::Sql { database } => admin::sql(shard, database.as_deref(), body, response).await,
-            Self::Metrics => admin::metrics(shard, response).await,
-            Self::Status => admin::status(shard, response).await,
-            Self::Health => {
-                admin::health(shard, response);
-                Ok(())
-            }
-            Self::Rejected((status, cause)) => {
-                response.fail(status, &cause);
-                Ok(())
-            }
-        };
-        outcome.is_ok()
+            Self::Health => admin::health(shard, response),
+            Self::Metrics => admin::metrics(shard, response).await?,
+            Self::Status => admin::status(shard, response).await?,
+            Self::Rejected((status, cause)) => response.fail(status, &cause),
+        }
+        Ok(())
     }
 }

@@ -1,89 +1,76 @@
-//! Reads and decodes a body in bounded memory.
-//!
-//! A small body becomes a block of rows for the log. A large one is encoded as it arrives, straight
-//! into the file that the table will keep, and the log only names that file.
+//! Decodes a body step by step, in bounded memory, whatever its format.
 
 use millrace_core::Content;
-use millrace_decode::{BadRow, Decoder};
-use xxhash_rust::xxh3::Xxh3Default;
+use millrace_decode::{BadRow, DecodeError, Decoder, Format};
 
-use super::window::{Window, check_body_size};
-use super::{BodySource, Load, Progress, Refusal};
+use super::dead_letters::DeadLetters;
+use super::output::{Output, STAGED_SIZE_MIN};
+use super::source::{Source, check_body_size};
+use super::{Addition, BodySource, Load, Progress, Refusal, text, typed};
 use crate::memory_plan::ENCODER_MEMORY;
-use crate::shard::{Lease, Shard};
-use crate::sink::{PartWriter, SinkError};
+use crate::shard::{Lease, Reservation, Shard};
 
-/// Rows of this size are staged. Below it they would make a file too small to be worth keeping.
-const STAGED_SIZE_MIN: usize = 4 << 20;
-/// With the columns that it decodes to, a window of this size stays in the core's cache.
-const WINDOW_SIZE: usize = 256 << 10;
 /// What a body of unknown size is taken for, until it proves larger.
 const UNKNOWN_SIZE_GUESS: usize = 32 << 10;
 /// A decoder keeps the capacity that its largest load needed, so only a small one is reused.
 const REUSED_DECODER_SIZE_MAX: usize = 32 << 10;
+/// Dictionaries and defaults let a small body stand for any amount of data.
+const DECODED_SIZE_MAX: usize = 256 << 30;
 
 pub(super) struct Decoded {
-    pub content: Content,
-    /// Of the table and the body; 0 for a load without a label.
+    pub rows: Addition,
+    pub dead_letters: Option<Addition>,
     pub fingerprint: u64,
-    /// Covers `content`.
+    /// Covers their content.
     pub memory: Lease,
 }
 
-struct Intake<'a> {
-    shard: &'a Shard,
+/// A load's share of the memory budget.
+pub(super) struct Room<'a> {
+    pub shard: &'a Shard,
     load: &'a Load,
-    progress: &'a mut Progress,
+    reservation: Option<&'a Reservation>,
+    pub expected_size: usize,
     memory: Lease,
     is_streaming: bool,
-    window: Window,
-    hasher: Option<Box<Xxh3Default>>,
-    staging: Option<Box<dyn PartWriter>>,
-    first_bad_row: Option<Box<BadRow>>,
 }
 
-pub(super) async fn decode(
-    shard: &Shard,
-    load: &Load,
-    body: &mut impl BodySource,
-    progress: &mut Progress,
-) -> Result<Decoded, Refusal> {
-    check_body_size(body.size().unwrap_or(0))?;
-    // Bad options are refused before the body is asked for. The decoder goes back meanwhile, so
-    // that requests which wait for their bodies do not need one each.
-    let decoder = load.table.take_decoder(&load.options)?;
-    let size = body.size().map_or(UNKNOWN_SIZE_GUESS, |size| size as usize);
-    let memory_estimate = 3 * size + 2 * decoder.row_size_min();
-    load.table.keep_decoder(&load.options, decoder);
+impl<'a> Room<'a> {
+    async fn take(
+        shard: &'a Shard,
+        load: &'a Load,
+        reservation: Option<&'a Reservation>,
+        size: Option<u64>,
+    ) -> Result<Self, Refusal> {
+        // Bad options are refused here, before the body is asked for.
+        let decoder = load.table.take_decoder(&load.definition, &load.options)?;
+        let row_size = decoder.row_size_min();
+        load.table.keep_decoder(&load.definition, &load.options, decoder);
 
-    let is_streaming = size > STAGED_SIZE_MIN;
-    let memory = if is_streaming {
-        stream_memory(shard, load).await?
-    } else {
-        let memory =
-            shard.body_memory.lease(load.table.id, memory_estimate, shard.admission_wait()).await;
-        memory.ok_or(Refusal::Overloaded("too many requests are being read"))?
-    };
-    let hasher = load.label.map(|_| {
-        let mut hasher = Box::new(Xxh3Default::new());
-        hasher.update(load.table.id.0.as_bytes());
-        hasher
-    });
-    // One spare byte lets the first fill see the end of a small body.
-    let window = Window::new((size + 1).min(WINDOW_SIZE));
-    Intake {
-        shard,
-        load,
-        progress,
-        memory,
-        is_streaming,
-        window,
-        hasher,
-        staging: None,
-        first_bad_row: None,
+        let expected_size = size.map_or(UNKNOWN_SIZE_GUESS, |size| {
+            size as usize * if load.compression.is_some() { 8 } else { 1 }
+        });
+        let is_streaming = expected_size > STAGED_SIZE_MIN;
+        let memory = if is_streaming {
+            stream_memory(shard, load).await?
+        } else {
+            let estimate = 3 * expected_size
+                + 2 * row_size
+                + load.compression.map_or(0, |each| each.fixed_memory());
+            let memory =
+                shard.body_memory.lease(load.table.id, estimate, shard.admission_wait()).await;
+            memory.ok_or(Refusal::Overloaded("too many requests are being read"))?
+        };
+        Ok(Self { shard, load, reservation, expected_size, memory, is_streaming })
     }
-    .run(body)
-    .await
+
+    async fn become_stream(&mut self) -> Result<(), Refusal> {
+        if !self.is_streaming {
+            self.memory = stream_memory(self.shard, self.load).await?;
+            self.is_streaming = true;
+        }
+        Ok(())
+    }
 }
 
 /// Large loads take turns, for as long as their own timeouts allow.
@@ -95,135 +82,181 @@ async fn stream_memory(shard: &Shard, load: &Load) -> Result<Lease, Refusal> {
     memory.ok_or(Refusal::Overloaded("too many large loads are running"))
 }
 
-fn cannot_stage(error: impl Into<SinkError>) -> Refusal {
-    Refusal::Unavailable(format!("cannot store the rows: {}", error.into()))
+pub(super) async fn decode(
+    shard: &Shard,
+    load: &Load,
+    reservation: Option<&Reservation>,
+    body: &mut impl BodySource,
+    progress: &mut Progress,
+) -> Result<Decoded, Refusal> {
+    check_body_size(body.size().unwrap_or(0))?;
+    let room = Room::take(shard, load, reservation, body.size()).await?;
+    let mut source = Source::new(body, load);
+    let decoded = async {
+        let intake = match load.options.format {
+            Format::Csv(_) | Format::Json(_) => text::decode(room, &mut source, progress).await?,
+            _ => Box::pin(decode_typed(room, &mut source, progress)).await?,
+        };
+        intake.finish(source.fingerprint(), source.bytes_read).await
+    };
+    let decoded = decoded.await;
+    progress.bytes = source.bytes_read;
+    decoded
 }
 
-impl Intake<'_> {
-    async fn run(mut self, body: &mut impl BodySource) -> Result<Decoded, Refusal> {
-        self.read_more(body).await?;
-        let mut decoder = self.load.table.take_decoder(&self.load.options)?;
-        decoder.start((self.load.arrived.0 / 1000) as i64);
-        loop {
-            let taken = self.decode_step(&mut decoder)?;
-            if self.window.is_last && self.window.unread().is_empty() {
-                break;
-            }
-            Box::pin(self.between_steps(&mut decoder, body, taken)).await?;
-        }
-        if self.progress.bad_rows > 0 {
-            let share = self.progress.bad_rows as f64
-                / (self.progress.bad_rows + self.progress.good_rows) as f64;
-            self.check_bad_rows(share)?;
-        }
+async fn decode_typed<'a>(
+    room: Room<'a>,
+    source: &mut Source<'_, impl BodySource>,
+    progress: &'a mut Progress,
+) -> Result<Intake<'a>, Refusal> {
+    let mut intake = Intake::new(room, progress)?;
+    match intake.room.load.options.format {
+        Format::Arrow => typed::arrow(&mut intake, source).await?,
+        _ => typed::parquet(&mut intake, source).await?,
+    }
+    Ok(intake)
+}
 
-        let content = if self.must_stage(&mut decoder) {
-            Box::pin(self.finish_staging(&mut decoder)).await?
-        } else {
-            Content::Rows(decoder.columns().take_block())
-        };
-        if self.staging.is_none()
-            && content.bytes().len().max(self.window.capacity()) <= REUSED_DECODER_SIZE_MAX
-        {
-            self.load.table.keep_decoder(&self.load.options, decoder);
-        }
-        self.memory.resize(content.bytes().len());
-        Ok(Decoded {
-            content,
-            fingerprint: self.hasher.map_or(0, |hasher| hasher.digest()),
-            memory: self.memory,
-        })
+pub(super) struct Intake<'a> {
+    pub room: Room<'a>,
+    progress: &'a mut Progress,
+    rows: Output,
+    dead_letters: Option<Box<DeadLetters>>,
+    first_bad_row: Option<Box<BadRow>>,
+    staged_size: usize,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(room: Room<'a>, progress: &'a mut Progress) -> Result<Self, Refusal> {
+        let Load { table, definition, options, .. } = room.load;
+        let mut decoder = table.take_decoder(definition, options)?;
+        decoder.start(room.load.arrived_micros());
+        let rows = Output::new(definition.clone(), decoder);
+        Ok(Self { room, progress, rows, dead_letters: None, first_bad_row: None, staged_size: 0 })
     }
 
-    async fn read_more(&mut self, body: &mut impl BodySource) -> Result<(), Refusal> {
-        let new_bytes = self.window.fill(body).await?;
-        if let Some(hasher) = &mut self.hasher {
-            hasher.update(new_bytes);
-        }
-        self.progress.bytes = self.window.bytes_read;
-        Ok(())
-    }
-
-    fn decode_step(&mut self, decoder: &mut Decoder) -> Result<usize, Refusal> {
+    /// Makes one call to the decoder, and deals with the rows that it gives.
+    pub fn step(
+        &mut self,
+        decode: impl FnOnce(&mut Decoder) -> Result<usize, DecodeError>,
+    ) -> Result<usize, Refusal> {
+        let decoder = &mut self.rows.decoder;
         let rows_before = decoder.columns().rows();
-        let taken = decoder.decode(self.window.unread(), self.window.is_last)?;
-        self.window.consume(taken);
+        let taken = decode(decoder)?;
         self.progress.good_rows += (decoder.columns().rows() - rows_before) as u64;
+        self.progress.unselected_rows = decoder.unselected_rows();
         for bad_row in decoder.take_bad_rows() {
-            self.progress.bad_rows += 1;
-            self.first_bad_row.get_or_insert_with(|| Box::new(bad_row));
+            self.set_aside(bad_row)?;
         }
         // Where no bad row is allowed, the rest of the body cannot change the outcome.
-        self.check_bad_rows(f64::MIN_POSITIVE)?;
-        Ok(taken)
+        self.check_bad_rows(f64::MIN_POSITIVE).map(|()| taken)
+    }
+
+    fn set_aside(&mut self, bad_row: BadRow) -> Result<(), Refusal> {
+        let Room { shard, load, .. } = self.room;
+        self.progress.note_bad_row(&bad_row);
+        if let Some(name) = load.definition.spec.properties.dead_letter_table() {
+            let dead_letters = match &mut self.dead_letters {
+                Some(dead_letters) => dead_letters,
+                none => none.insert(Box::new(DeadLetters::new(
+                    shard,
+                    &load.definition,
+                    name,
+                    load.arrived_micros(),
+                )?)),
+            };
+            dead_letters.push(&bad_row)?;
+        }
+        self.first_bad_row.get_or_insert_with(|| Box::new(BadRow { raw: Vec::new(), ..bad_row }));
+        Ok(())
     }
 
     fn check_bad_rows(&self, share: f64) -> Result<(), Refusal> {
         match &self.first_bad_row {
-            Some(row) if share > self.load.filter_ratio_max => {
+            Some(row) if share > self.room.load.filter_ratio_max => {
                 Err(Refusal::Invalid(format!("too many filtered rows: {row}")))
             }
             _ => Ok(()),
         }
     }
 
-    async fn between_steps(
-        &mut self,
-        decoder: &mut Decoder,
-        body: &mut impl BodySource,
-        taken: usize,
-    ) -> Result<(), Refusal> {
-        if self.shard.now() > self.load.give_up_at {
+    fn outputs(&mut self) -> impl Iterator<Item = &mut Output> {
+        std::iter::once(&mut self.rows)
+            .chain(self.dead_letters.as_mut().map(|each| &mut each.output))
+    }
+
+    /// Keeps within the load's time and memory, and lets others run. The caller holds
+    /// `input_size` bytes of the body, or is about to.
+    pub async fn between_steps(&mut self, input_size: usize) -> Result<(), Refusal> {
+        if self.room.shard.now() > self.room.load.give_up_at {
             return Err(Refusal::Unavailable("the timeout passed before the body was read".into()));
         }
-        // Vectors may be half empty, and a long record is copied as it is encoded.
-        let in_use = 2 * decoder.columns().byte_size() + self.window.capacity();
-        if in_use > self.memory.bytes() {
-            self.become_stream().await?;
-            self.memory.resize(ENCODER_MEMORY.max(2 * in_use));
+        if self.room.reservation.is_some_and(Reservation::is_cancelled) {
+            return Err(Refusal::cancelled());
         }
-        if self.must_stage(decoder) {
-            self.stage(decoder).await?;
+        // Vectors may be half empty.
+        let in_use = input_size
+            + 2 * self.outputs().map(|output| output.decoder.columns().byte_size()).sum::<usize>();
+        if in_use > self.room.memory.bytes() {
+            self.room.become_stream().await?;
+            self.room.memory.resize(ENCODER_MEMORY + in_use);
         }
+        self.stage_large_outputs().await?;
         glommio::yield_if_needed().await;
-        // A rest that is mostly one unfinished record is not worth a step of its own.
-        if !self.window.is_last
-            && (taken == 0 || self.window.unread().len() < self.window.capacity() / 4)
-        {
-            self.read_more(body).await?;
+        Ok(())
+    }
+
+    async fn stage_large_outputs(&mut self) -> Result<(), Refusal> {
+        let shard = self.room.shard;
+        self.room_for_staging().await?;
+        let mut size = 0;
+        for output in self.outputs() {
+            if output.is_large(shard) {
+                size += output.stage(shard).await?;
+            }
+        }
+        self.staged_size += size;
+        if self.staged_size > DECODED_SIZE_MAX {
+            return Err(Refusal::Invalid(format!(
+                "the rows take more than {} GiB when decoded",
+                DECODED_SIZE_MAX >> 30
+            )));
         }
         Ok(())
     }
 
-    async fn become_stream(&mut self) -> Result<(), Refusal> {
-        if !self.is_streaming {
-            self.memory = stream_memory(self.shard, self.load).await?;
-            self.window.grow_to(WINDOW_SIZE);
-            self.is_streaming = true;
+    fn has_large_output(&mut self) -> bool {
+        let shard = self.room.shard;
+        self.outputs().any(|output| output.is_large(shard))
+    }
+
+    async fn room_for_staging(&mut self) -> Result<(), Refusal> {
+        if self.has_large_output() { self.room.become_stream().await } else { Ok(()) }
+    }
+
+    async fn finish(mut self, fingerprint: u64, body_size: u64) -> Result<Decoded, Refusal> {
+        let Room { shard, load, .. } = self.room;
+        let Progress { good_rows, bad_rows, .. } = *self.progress;
+        self.check_bad_rows(bad_rows as f64 / (bad_rows + good_rows) as f64)?;
+        if self.has_large_output() {
+            Box::pin(self.stage_large_outputs()).await?;
         }
-        Ok(())
-    }
-
-    fn must_stage(&self, decoder: &mut Decoder) -> bool {
-        let inline_size_max = STAGED_SIZE_MIN.min(self.shard.context.config.segment_size() / 4);
-        self.staging.is_some() || decoder.columns().byte_size() > inline_size_max
-    }
-
-    async fn stage(&mut self, decoder: &mut Decoder) -> Result<&mut dyn PartWriter, Refusal> {
-        self.become_stream().await?;
-        let writer = self
-            .staging
-            .get_or_insert_with(|| self.shard.context.sink.writer(&self.load.table.definition));
-        if decoder.columns().rows() > 0 {
-            writer
-                .write(decoder.columns().take_batch().map_err(cannot_stage)?)
-                .await
-                .map_err(cannot_stage)?;
+        let rows = self.rows.finish(shard).await?;
+        let dead_letters = match &mut self.dead_letters {
+            None => None,
+            Some(each) => Some(
+                Box::pin(each.output.finish(shard)).await.inspect_err(|_| rows.discard(shard))?,
+            ),
+        };
+        let size = rows.content.bytes().len();
+        let is_small = size.max(body_size as usize) <= REUSED_DECODER_SIZE_MAX
+            && matches!(rows.content, Content::Rows(_));
+        if is_small && self.rows.decoder.added_columns().is_empty() {
+            load.table.keep_decoder(&load.definition, &load.options, self.rows.decoder);
         }
-        Ok(&mut **writer)
-    }
-
-    async fn finish_staging(&mut self, decoder: &mut Decoder) -> Result<Content, Refusal> {
-        self.stage(decoder).await?.finish().await.map(Content::Staged).map_err(cannot_stage)
+        self.room
+            .memory
+            .resize(size + dead_letters.as_ref().map_or(0, |each| each.content.bytes().len()));
+        Ok(Decoded { rows, dead_letters, fingerprint, memory: self.room.memory })
     }
 }

@@ -1,26 +1,41 @@
 //! A load, whatever protocol brought it: from a body to a logged write.
 
+mod dead_letters;
 mod intake;
-mod window;
+mod output;
+mod source;
+mod text;
+mod typed;
 
+use std::fmt::Write as _;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_lite::future::zip;
 use millrace_core::{Content, LabelKey, Stamp, TableId, TxnId};
-use millrace_decode::{DecodeError, Options};
+use millrace_decode::{BadRow, Compression, DecodeError, Options};
+use millrace_schema::Table;
 
+pub(crate) use self::dead_letters::DEAD_LETTER_COLUMNS;
+use self::intake::Decoded;
 use crate::runtime::mailbox::Reply;
-use crate::shard::{Shard, ShardTable};
+use crate::shard::{Reservation, Shard, ShardTable};
 use crate::status::ShardCounters;
 
+const ERROR_LOG_ROWS_MAX: u64 = 50;
+const ERROR_LOG_ROW_SIZE_MAX: usize = 1024;
+
 /// Why a load did not succeed, sorted by what its sender should do next.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Refusal {
     /// Nothing was written. Sending the same again would fail again.
     #[error("{0}")]
     Invalid(String),
+    /// Nothing was written, because there is no such table.
+    #[error("{0}")]
+    NotFound(String),
     /// Nothing was written. Send it again later.
     #[error("overloaded, try again later: {0}")]
     Overloaded(&'static str),
@@ -38,6 +53,10 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub fn stopping() -> Self {
         Self::Unavailable("the node is stopping".into())
+    }
+
+    pub fn cancelled() -> Self {
+        Self::Invalid("the load was cancelled".into())
     }
 }
 
@@ -59,7 +78,10 @@ pub(crate) trait BodySource {
 /// What a request asks for.
 pub(crate) struct Load {
     pub table: Rc<ShardTable>,
+    /// As it was when the request arrived.
+    pub definition: Arc<Table>,
     pub options: Options,
+    pub compression: Option<Compression>,
     /// The share of bad rows above which the load fails.
     pub filter_ratio_max: f64,
     pub label: Option<LabelKey>,
@@ -75,31 +97,69 @@ pub(crate) struct Load {
 /// How far a load got, whether or not it succeeded.
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
+    /// After decompression.
     pub bytes: u64,
     pub good_rows: u64,
     pub bad_rows: u64,
+    pub unselected_rows: u64,
+    /// The first bad rows, a line each.
+    pub error_log: String,
     /// When the body had been read and decoded.
     pub decoded_at: Option<Stamp>,
+}
+
+impl Progress {
+    fn note_bad_row(&mut self, row: &BadRow) {
+        self.bad_rows += 1;
+        if self.bad_rows <= ERROR_LOG_ROWS_MAX {
+            let raw =
+                String::from_utf8_lossy(&row.raw[..row.raw.len().min(ERROR_LOG_ROW_SIZE_MAX)]);
+            let line =
+                format!("Error: {row}. Row: {raw}").replace('\n', "\\n").replace('\r', "\\r");
+            let _ = writeln!(self.error_log, "{line}");
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LabelClaim {
     pub key: LabelKey,
     pub fingerprint: u64,
-    pub is_exclusive: bool,
+    /// Set if the label is exclusive, and so was reserved.
+    pub reserved_at: Option<Stamp>,
+}
+
+/// Valid rows for one table.
+#[derive(Clone)]
+pub(crate) struct Addition {
+    pub table: TableId,
+    pub schema_version: u32,
+    pub content: Content,
+}
+
+impl Addition {
+    /// Frees what was staged for rows that will not be logged. A dropped table's files go with it.
+    pub fn discard(&self, shard: &Shard) {
+        if let (Content::Staged(part), Some(table)) =
+            (&self.content, shard.tables.by_id(self.table))
+        {
+            let (sink, table, part) =
+                (shard.context.sink.clone(), table.definition(), part.clone());
+            drop(shard.context.pool.run(move || sink.discard(&table, &part)));
+        }
+    }
 }
 
 /// A valid request on its way to the log, perhaps of another shard.
 pub(crate) struct Write {
-    pub table: TableId,
-    pub schema_version: u32,
-    pub content: Content,
+    pub rows: Addition,
+    pub dead_letters: Option<Addition>,
     pub label: Option<LabelClaim>,
     pub awaits_visibility: bool,
     pub cut_within: Option<Duration>,
     pub give_up_at: Stamp,
     /// Dropped once the write is logged or refused, when its sender's memory is free again.
-    pub _admission: Option<Reply<()>>,
+    pub admission: Option<Reply<()>>,
 }
 
 /// A write is durable.
@@ -122,42 +182,49 @@ impl Load {
         body: &mut impl BodySource,
         progress: &mut Progress,
     ) -> Result<Receipt, Refusal> {
-        let reserved = self.label.filter(|_| self.is_label_exclusive);
-        if let Some(key) = reserved {
-            shard.begin_label(key).await?;
-        }
-        let outcome = self.decode_and_write(shard, body, progress).await;
-        if let (Some(key), Err(refusal)) = (reserved, &outcome) {
-            shard.abort_label(key, refusal.to_string()).await;
+        let reservation = match self.label.filter(|_| self.is_label_exclusive) {
+            Some(key) => Some(shard.begin_label(key).await?),
+            None => None,
+        };
+        let outcome = match intake::decode(shard, self, reservation.as_ref(), body, progress).await
+        {
+            Ok(decoded) => {
+                progress.decoded_at = Some(shard.now());
+                self.write(shard, decoded, reservation.as_ref()).await
+            }
+            Err(refusal) => Err(refusal),
+        };
+        if let (Some((key, reservation)), Err(refusal)) = (self.label.zip(reservation), &outcome) {
+            shard.abort_label(key, reservation.began, refusal.to_string()).await;
         }
         outcome
     }
 
-    async fn decode_and_write(
+    fn arrived_micros(&self) -> i64 {
+        (self.arrived.0 / 1000) as i64
+    }
+
+    async fn write(
         &self,
         shard: &Shard,
-        body: &mut impl BodySource,
-        progress: &mut Progress,
+        decoded: Decoded,
+        reservation: Option<&Reservation>,
     ) -> Result<Receipt, Refusal> {
-        let intake::Decoded { content, fingerprint, memory } =
-            intake::decode(shard, self, body, progress).await?;
-        progress.decoded_at = Some(shard.now());
-        let staged = matches!(content, Content::Staged(_)).then(|| content.bytes().clone());
+        let Decoded { rows, dead_letters, fingerprint, memory } = decoded;
+        let additions = std::iter::once(&rows).chain(&dead_letters);
+        let staged: Vec<_> =
+            additions.filter(|each| matches!(each.content, Content::Staged(_))).cloned().collect();
         // Only a wait for visibility is long enough to make an earlier release worth a message.
         let (admission, admitted) = self.awaits_visibility.then(oneshot::channel).unzip();
+        let reserved_at = reservation.map(|reservation| reservation.began);
         let write = Write {
-            table: self.table.id,
-            schema_version: self.table.definition.schema_version,
-            content,
-            label: self.label.map(|key| LabelClaim {
-                key,
-                fingerprint,
-                is_exclusive: self.is_label_exclusive,
-            }),
+            rows,
+            dead_letters,
+            label: self.label.map(|key| LabelClaim { key, fingerprint, reserved_at }),
             awaits_visibility: self.awaits_visibility,
             cut_within: self.cut_within,
             give_up_at: self.give_up_at,
-            _admission: admission,
+            admission,
         };
         let release = async {
             let Some(admitted) = admitted else { return Some(memory) };
@@ -166,11 +233,10 @@ impl Load {
             None
         };
         let (outcome, _memory) = zip(shard.write(write), release).await;
-        let may_be_logged =
-            matches!(outcome, Ok(Receipt { is_retry: false, .. }) | Err(Refusal::OutcomeUnknown));
-        if let Some(part) = staged.filter(|_| !may_be_logged) {
-            let (sink, table) = (shard.context.sink.clone(), self.table.definition.clone());
-            shard.context.pool.run(move || sink.discard(&table, &part)).await;
+        if outcome.as_ref().is_err_and(|refusal| {
+            !matches!(refusal, Refusal::OutcomeUnknown | Refusal::NotFound(_))
+        }) {
+            staged.iter().for_each(|addition| addition.discard(shard));
         }
         outcome
     }
@@ -181,7 +247,10 @@ impl ShardCounters {
         match outcome {
             Ok(receipt) => {
                 self.loads += 1;
-                self.rows += if receipt.is_retry { 0 } else { progress.good_rows };
+                if !receipt.is_retry {
+                    self.rows += progress.good_rows;
+                    self.rows_filtered += progress.bad_rows;
+                }
             }
             Err(refusal) => {
                 self.loads_refused += 1;

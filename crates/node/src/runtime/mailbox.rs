@@ -59,15 +59,20 @@ impl<M: Message> Mailbox<M> {
     pub async fn send(&self, mut message: M) {
         while let Err(returned) = self.try_send(message) {
             message = returned;
-            glommio::timer::sleep(FULL_LANE_PAUSE).await;
+            super::sleep(FULL_LANE_PAUSE).await;
         }
     }
 
     /// Sends a message and waits for its answer.
     pub async fn call<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T, Stopped> {
+        self.ask(message).await.await.map_err(|_| Stopped)
+    }
+
+    /// Sends a message, and returns the answer to come.
+    pub async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> oneshot::Receiver<T> {
         let (reply, answer) = oneshot::channel();
         self.send(message(reply)).await;
-        answer.await.map_err(|_| Stopped)
+        answer
     }
 
     /// [`Self::send`] for threads without an executor.

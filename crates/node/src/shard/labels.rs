@@ -1,11 +1,16 @@
 //! The life of a caller's label, on the shard that owns it.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use foldhash::{HashMap, HashSet};
-use millrace_core::{DatabaseId, GeneratedLabel, LabelKey, LabelScope, LabelStore, TxnState};
+use foldhash::HashMap;
+use futures_channel::oneshot;
+use millrace_core::{
+    DatabaseId, GeneratedLabel, LabelEntry, LabelKey, LabelScope, LabelStore, Stamp, TxnState,
+};
 
 use super::Shard;
+use crate::coordinator::TABLE_DROPPED;
 use crate::load::Refusal;
 use crate::messages::{ToCoordinator, ToShard};
 use crate::runtime::mailbox::{Mailbox, Stopped};
@@ -20,10 +25,23 @@ pub(crate) enum LabelState {
     Other(TxnState),
 }
 
+/// A plain load's hold on its label while its body is read.
+pub(crate) struct Reservation {
+    /// Tells it from a later load that took the label after a cancel.
+    pub began: Stamp,
+    ended: RefCell<oneshot::Receiver<()>>,
+}
+
+impl Reservation {
+    pub fn is_cancelled(&self) -> bool {
+        self.ended.borrow_mut().try_recv().is_err()
+    }
+}
+
 pub(super) struct Labels {
     pub store: LabelStore,
-    /// Plain loads whose bodies are being read. Each has a connection, which bounds them.
-    running: HashSet<LabelKey>,
+    /// Each has a connection, which bounds them.
+    running: HashMap<LabelKey, (Stamp, oneshot::Sender<()>)>,
     aborted: HashMap<LabelKey, String>,
     aborted_order: VecDeque<LabelKey>,
 }
@@ -34,21 +52,29 @@ impl Labels {
         Self { store, running, aborted, aborted_order }
     }
 
-    /// The load that began with this label is logged.
-    pub fn finish(&mut self, key: LabelKey) {
-        self.running.remove(&key);
+    /// Ends a reservation. Returns whether it still held.
+    pub fn release(&mut self, key: LabelKey, began: Stamp) -> bool {
+        self.running.get(&key).is_some_and(|(since, _)| *since == began)
+            && self.running.remove(&key).is_some()
     }
 
-    pub fn abort(&mut self, key: LabelKey, reason: String) {
-        self.running.remove(&key);
+    pub fn insert(&mut self, entry: LabelEntry) {
+        self.aborted.remove(&entry.key);
+        self.store.insert(entry, entry.stamp);
+    }
+
+    pub fn abort(&mut self, key: LabelKey, began: Stamp, reason: String) {
+        if !self.release(key, began) {
+            return;
+        }
         if self.aborted.insert(key, reason).is_none() {
             self.aborted_order.push_back(key);
         }
-        if let Some(oldest) =
-            self.aborted_order.front().filter(|_| self.aborted.len() > ABORTED_MAX)
+        if let Some(oldest) = (self.aborted_order.len() > ABORTED_MAX)
+            .then(|| self.aborted_order.pop_front())
+            .flatten()
         {
-            self.aborted.remove(oldest);
-            self.aborted_order.pop_front();
+            self.aborted.remove(&oldest);
         }
     }
 }
@@ -63,14 +89,22 @@ impl Shard {
     }
 
     /// Reserves a label for a plain load, on whichever shard owns it.
-    pub async fn begin_label(&self, key: LabelKey) -> Result<(), Refusal> {
+    pub async fn begin_label(&self, key: LabelKey) -> Result<Reservation, Refusal> {
         let answer = self.label_mailbox(key).call(|reply| ToShard::BeginLabel(key, reply)).await;
         answer.unwrap_or(Err(Refusal::stopping()))
     }
 
     /// Frees a reserved label for another try.
-    pub async fn abort_label(&self, key: LabelKey, reason: String) {
-        let _ = self.label_mailbox(key).call(|reply| ToShard::AbortLabel(key, reason, reply)).await;
+    pub async fn abort_label(&self, key: LabelKey, began: Stamp, reason: String) {
+        let _ = self
+            .label_mailbox(key)
+            .call(|reply| ToShard::AbortLabel(key, began, reason, reply))
+            .await;
+    }
+
+    /// Aborts the plain load that is being read under this label, or says why not.
+    pub async fn cancel_label(&self, key: LabelKey) -> Result<Result<(), &'static str>, Stopped> {
+        self.label_mailbox(key).call(|reply| ToShard::CancelLabel(key, reply)).await
     }
 
     /// The state of a caller's label, or of a generated one.
@@ -83,8 +117,7 @@ impl Shard {
         let own_state =
             self.label_mailbox(key).call(|reply| ToShard::QueryLabel(key, reply)).await?;
         let (write, without_table) = match (own_state, GeneratedLabel::parse(label)) {
-            // Its table may have been dropped since.
-            (LabelState::Logged(write), _) => (write, TxnState::Visible),
+            (LabelState::Logged(write), _) => (write, TxnState::Aborted(TABLE_DROPPED.into())),
             (LabelState::Other(TxnState::Unknown), Some(generated)) => {
                 (generated, TxnState::Unknown)
             }
@@ -95,15 +128,43 @@ impl Shard {
         Ok(state.unwrap_or(without_table))
     }
 
-    pub(super) fn begin_label_here(&self, key: LabelKey) -> Result<(), Refusal> {
+    pub(super) fn begin_label_here(&self, key: LabelKey) -> Result<Reservation, Refusal> {
         self.check_label_unused(key)?;
-        let is_free = self.labels.borrow_mut().running.insert(key);
-        is_free.then_some(()).ok_or(Refusal::LabelInUse { is_finished: false })
+        let running = &mut self.labels.borrow_mut().running;
+        if running.contains_key(&key) {
+            return Err(Refusal::LabelInUse { is_finished: false });
+        }
+        let (began, (end, ended)) =
+            (self.stamper.borrow_mut().stamp(self.now()), oneshot::channel());
+        running.insert(key, (began, end));
+        Ok(Reservation { began, ended: ended.into() })
+    }
+
+    pub(super) fn cancel_label_here(&self, key: LabelKey) -> Result<(), &'static str> {
+        self.check_label_unused(key)
+            .map_err(|_| "the load is committed, and cannot be cancelled")?;
+        let mut labels = self.labels.borrow_mut();
+        match labels.running.get(&key) {
+            Some(&(began, _)) => labels.abort(key, began, Refusal::cancelled().to_string()),
+            None if labels.aborted.contains_key(&key) => {}
+            None => return Err("no load with this label is running"),
+        }
+        Ok(())
+    }
+
+    /// A label goes with its table: a caller who is told that it is used stops trying.
+    fn live_label(&self, key: LabelKey) -> Option<LabelEntry> {
+        self.labels
+            .borrow()
+            .store
+            .get(key, self.now())
+            .copied()
+            .filter(|entry| self.tables.has_tag(entry.table))
     }
 
     pub(super) fn check_label_unused(&self, key: LabelKey) -> Result<(), Refusal> {
-        match self.labels.borrow().store.get(key, self.now()) {
-            // "Finished" tells the caller to stop retrying, so it must mean durable.
+        match self.live_label(key) {
+            // For the same reason, "finished" must mean durable.
             Some(entry) => {
                 Err(Refusal::LabelInUse { is_finished: entry.stamp <= self.log.durable() })
             }
@@ -113,16 +174,16 @@ impl Shard {
 
     pub(super) fn label_state_here(&self, key: LabelKey) -> LabelState {
         let labels = self.labels.borrow();
-        LabelState::Other(match labels.store.get(key, self.now()) {
-            Some(entry) if entry.stamp <= self.log.durable() => {
+        LabelState::Other(match self.live_label(key) {
+            Some(LabelEntry { table, stamp, .. }) if stamp <= self.log.durable() => {
                 return LabelState::Logged(GeneratedLabel {
                     scope: LabelScope::Request,
-                    table: entry.table,
-                    stamp: entry.stamp,
+                    table,
+                    stamp,
                 });
             }
             Some(_) => TxnState::Prepare,
-            None if labels.running.contains(&key) => TxnState::Prepare,
+            None if labels.running.contains_key(&key) => TxnState::Prepare,
             None => labels.aborted.get(&key).cloned().map_or(TxnState::Unknown, TxnState::Aborted),
         })
     }

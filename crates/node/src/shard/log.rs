@@ -17,7 +17,7 @@ use super::Shard;
 use crate::context::Context;
 use crate::log_keeper::ToKeeper;
 use crate::runtime::condition::Condition;
-use crate::runtime::spawn;
+use crate::runtime::{sleep, spawn};
 
 pub(super) struct Log {
     writer: RefCell<LogWriter>,
@@ -156,7 +156,7 @@ impl Shard {
                     tracing::error!(%error, "cannot open the next log segment; trying again")
                 }
             }
-            glommio::timer::sleep(std::time::Duration::from_secs(1)).await;
+            sleep(std::time::Duration::from_secs(1)).await;
         }
         self.log.writer.borrow_mut().handle_next_segment_ready();
         self.log.room_grew.notify();

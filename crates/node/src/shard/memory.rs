@@ -56,6 +56,10 @@ impl Pool {
         self.budget.borrow_mut().force_take(table, bytes);
     }
 
+    pub fn make_room_for_excess(&self) {
+        self.budget.borrow_mut().make_room_for_excess();
+    }
+
     pub fn release(&self, table: TableId, bytes: usize) {
         let mut budget = self.budget.borrow_mut();
         budget.release(table, bytes);

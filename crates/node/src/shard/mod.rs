@@ -5,6 +5,7 @@
 
 mod admission;
 mod applier;
+mod error_logs;
 mod labels;
 mod log;
 mod memory;
@@ -20,8 +21,9 @@ use crossbeam::channel::Sender;
 use glommio::sync::Semaphore;
 use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Urgency};
 
-pub(crate) use self::labels::LabelState;
+use self::error_logs::ErrorLogs;
 use self::labels::Labels;
+pub(crate) use self::labels::{LabelState, Reservation};
 use self::log::Log;
 pub(crate) use self::memory::Lease;
 use self::memory::Pool;
@@ -30,6 +32,7 @@ use self::tables::Tables;
 use self::waiters::Waiters;
 use crate::context::Context;
 use crate::coordinator::TABLE_DROPPED;
+use crate::load::Refusal;
 use crate::log_keeper::ToKeeper;
 use crate::messages::{CatalogChange, ToCoordinator, ToShard};
 use crate::recovery::ShardSeed;
@@ -48,7 +51,9 @@ pub(crate) struct Shard {
     pub stream_memory: Rc<Pool>,
     pub counters: RefCell<ShardCounters>,
     pub connections: Cell<usize>,
+    pub refused_connections: Cell<usize>,
     backlog_memory: Rc<Pool>,
+    error_logs: ErrorLogs,
     stamper: RefCell<Stamper>,
     labels: RefCell<Labels>,
     log: Log,
@@ -75,6 +80,8 @@ pub(crate) async fn run(
         backlog_memory: Pool::new(context.memory.backlog),
         counters: RefCell::default(),
         connections: Cell::new(0),
+        refused_connections: Cell::new(0),
+        error_logs: ErrorLogs::default(),
         stamper: RefCell::new(Stamper::new(own_slot)),
         labels: RefCell::new(Labels::new(seed.labels)),
         log: Log::new(seed.first_segment, &context),
@@ -87,6 +94,7 @@ pub(crate) async fn run(
     });
     seed.catalog.into_iter().for_each(|change| shard.change_catalog(change));
     seed.backlog.into_iter().for_each(|(table, change)| shard.replay(table, change));
+    shard.backlog_memory.make_room_for_excess();
     let _log = glommio::spawn_local(shard.clone().run_log(keeper));
     let _polls = glommio::spawn_local(shard.clone().run_polls());
     while let Some(message) = shard.context.shards[index].receive().await {
@@ -105,11 +113,13 @@ impl Shard {
                 spawn(async move { drop(reply.send(this.write_here(write).await)) })
             }
             ToShard::BeginLabel(key, reply) => drop(reply.send(self.begin_label_here(key))),
-            ToShard::AbortLabel(key, reason, reply) => {
-                self.labels.borrow_mut().abort(key, reason);
+            ToShard::AbortLabel(key, began, reason, reply) => {
+                self.labels.borrow_mut().abort(key, began, reason);
                 let _ = reply.send(());
             }
             ToShard::QueryLabel(key, reply) => drop(reply.send(self.label_state_here(key))),
+            ToShard::CancelLabel(key, reply) => drop(reply.send(self.cancel_label_here(key))),
+            ToShard::ErrorLog(secret, reply) => drop(reply.send(self.error_logs.get(secret))),
             ToShard::Push(frame) => self.handle_push(&frame),
             ToShard::Cut(stamp, tables, reply) => {
                 spawn(async move { drop(reply.send(this.cut(stamp, &tables).await)) })
@@ -145,6 +155,13 @@ impl Shard {
 
     pub fn is_draining(&self) -> bool {
         self.is_draining.get()
+    }
+
+    /// Memory for a request that loads no table. All of those share one table's allowance.
+    pub async fn lease_for_no_table(&self, bytes: usize) -> Result<Lease, Refusal> {
+        let memory =
+            self.body_memory.lease(TableId::from_u128(0), bytes, self.admission_wait()).await;
+        memory.ok_or(Refusal::Overloaded("too many requests are being read"))
     }
 
     /// Counts a request as under way, so that a clean stop lets it finish.

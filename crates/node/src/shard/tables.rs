@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use millrace_core::{DatabaseId, OpenBatch, Stamp, TableId};
+use millrace_core::{DatabaseId, OpenBatch, Stamp, TableId, TableTag};
 use millrace_decode::{DecodeError, Decoder, Options};
 use millrace_schema::Table;
 
@@ -20,7 +20,7 @@ const NOTICES_PER_BATCH: usize = 8;
 
 pub(crate) struct ShardTable {
     pub id: TableId,
-    pub definition: Arc<Table>,
+    definition: RefCell<Arc<Table>>,
     pub(super) batch: RefCell<OpenBatch>,
     pub(super) interval: Duration,
     pub(super) last_cut: Cell<Stamp>,
@@ -29,20 +29,38 @@ pub(crate) struct ShardTable {
 }
 
 impl ShardTable {
-    pub fn take_decoder(&self, options: &Options) -> Result<Box<Decoder>, DecodeError> {
+    pub fn definition(&self) -> Arc<Table> {
+        self.definition.borrow().clone()
+    }
+
+    fn is_current(&self, definition: &Table) -> bool {
+        definition.schema_version == self.definition.borrow().schema_version
+    }
+
+    pub fn take_decoder(
+        &self,
+        definition: &Table,
+        options: &Options,
+    ) -> Result<Box<Decoder>, DecodeError> {
         let mut idle = self.idle_decoders.borrow_mut();
-        match idle.iter().position(|(made_for, _)| made_for == options) {
+        match idle
+            .iter()
+            .position(|(made_for, _)| made_for == options)
+            .filter(|_| self.is_current(definition))
+        {
             Some(index) => Ok(idle.remove(index).1),
-            None => Decoder::new(&self.definition.spec, options).map(Box::new),
+            None => Decoder::new(&definition.spec, options).map(Box::new),
         }
     }
 
-    pub fn keep_decoder(&self, options: &Options, decoder: Box<Decoder>) {
+    pub fn keep_decoder(&self, definition: &Table, options: &Options, decoder: Box<Decoder>) {
         let mut idle = self.idle_decoders.borrow_mut();
         if idle.len() == IDLE_DECODERS_MAX {
             idle.remove(0);
         }
-        idle.push((options.clone(), decoder));
+        if self.is_current(definition) {
+            idle.push((options.clone(), decoder));
+        }
     }
 }
 
@@ -53,7 +71,7 @@ struct Database {
 
 pub(crate) struct Tables {
     databases: RefCell<HashMap<String, Database>>,
-    by_id: RefCell<HashMap<TableId, Rc<ShardTable>>>,
+    by_tag: RefCell<HashMap<TableTag, Rc<ShardTable>>>,
     default_interval: Duration,
     notice_bytes: usize,
 }
@@ -63,7 +81,7 @@ impl Tables {
         let policy = context.config.cut_policy();
         Self {
             databases: RefCell::default(),
-            by_id: RefCell::default(),
+            by_tag: RefCell::default(),
             default_interval: policy.interval,
             notice_bytes: policy.batch_bytes / NOTICES_PER_BATCH / context.slots.shards(),
         }
@@ -88,12 +106,16 @@ impl Tables {
     }
 
     pub fn by_id(&self, id: TableId) -> Option<Rc<ShardTable>> {
-        self.by_id.borrow().get(&id).cloned()
+        self.by_tag.borrow().get(&id.tag()).filter(|table| table.id == id).cloned()
+    }
+
+    pub fn has_tag(&self, tag: TableTag) -> bool {
+        self.by_tag.borrow().contains_key(&tag)
     }
 
     /// Returns the table that the change removed, if it removed one.
     pub(super) fn apply(&self, change: CatalogChange) -> Option<Rc<ShardTable>> {
-        let (mut databases, mut by_id) = (self.databases.borrow_mut(), self.by_id.borrow_mut());
+        let (mut databases, mut by_tag) = (self.databases.borrow_mut(), self.by_tag.borrow_mut());
         match change {
             CatalogChange::AddDatabase(name, id) => {
                 drop(databases.insert(name, Database { id, tables: HashMap::default() }))
@@ -110,15 +132,20 @@ impl Tables {
                         .unwrap_or(self.default_interval),
                     last_cut: Cell::new(Stamp::ZERO),
                     idle_decoders: RefCell::default(),
-                    definition,
+                    definition: definition.clone().into(),
                 });
-                by_id.insert(table.id, table.clone());
-                let name = &table.definition.spec.name;
+                by_tag.insert(table.id.tag(), table.clone());
+                let name = &definition.spec.name;
                 databases.get_mut(&name.database)?.tables.insert(name.table.clone(), table.clone());
             }
+            CatalogChange::ChangeTable(definition) => {
+                let table = by_tag.get(&definition.id.tag())?;
+                table.idle_decoders.take();
+                table.definition.replace(definition);
+            }
             CatalogChange::RemoveTable(id) => {
-                let table = by_id.remove(&id)?;
-                let name = &table.definition.spec.name;
+                let table = by_tag.remove(&id.tag())?;
+                let name = &table.definition().spec.name;
                 databases
                     .get_mut(&name.database)
                     .map(|database| database.tables.remove(&name.table));

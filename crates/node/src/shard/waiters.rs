@@ -60,7 +60,7 @@ impl Shard {
             }
             return match state {
                 TxnState::Visible => Ok(None),
-                TxnState::Aborted(reason) => Err(Refusal::Invalid(reason)),
+                TxnState::Aborted(reason) => Err(Refusal::NotFound(reason)),
                 TxnState::Stalled(reason) => Ok(Some(reason)),
                 _ => Ok(Some("the timeout has passed".into())),
             };

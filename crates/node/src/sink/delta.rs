@@ -2,16 +2,15 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use arrow_array::RecordBatch;
-use futures_lite::future::{Boxed, block_on};
 use millrace_core::Stamp;
 use millrace_schema::Table;
-use millrace_table::{Add, DataFile, DeltaLog, FileEncoder, TableError};
+use millrace_table::{Add, DataFile, DeltaLog};
 use millrace_wal::Folder;
 
-use super::{Committer, LocalFuture, Part, PartWriter, Sink, SinkError, Summary};
+use super::parquet_writer::ParquetWriter;
+use super::{Committer, Part, PartWriter, Sink, SinkError, Summary};
 use crate::runtime::blocking_pool::BlockingPool;
 
 pub(crate) struct DeltaSink {
@@ -25,8 +24,10 @@ impl DeltaSink {
     }
 }
 
+/// A part is a JSON array of `add` actions.
 fn files(parts: &[Part]) -> Result<Vec<Add>, serde_json::Error> {
-    parts.iter().map(|part| serde_json::from_slice(part)).collect()
+    let lists = parts.iter().map(|part| serde_json::from_slice::<Vec<Add>>(part));
+    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 impl Sink for DeltaSink {
@@ -69,12 +70,7 @@ impl Sink for DeltaSink {
     }
 
     fn writer(&self, table: &Table) -> Box<dyn PartWriter> {
-        Box::new(ParquetWriter {
-            folder: self.folder(table),
-            pool: self.pool.clone(),
-            encoder: None,
-            appending: None,
-        })
+        Box::new(ParquetWriter::new(self.folder(table), self.pool.clone()))
     }
 
     fn discard(&self, table: &Table, part: &Part) {
@@ -94,8 +90,8 @@ impl Committer for DeltaLog {
         }
     }
 
-    fn commit(&mut self, parts: &[Part], position: Stamp) -> Result<(), SinkError> {
-        Ok(DeltaLog::commit(self, &files(parts)?, position)?)
+    fn commit(&mut self, table: &Table, parts: &[Part], position: Stamp) -> Result<(), SinkError> {
+        Ok(DeltaLog::commit(self, table, &files(parts)?, position)?)
     }
 
     fn upkeep(&mut self) -> Result<(), SinkError> {
@@ -107,72 +103,5 @@ impl Committer for DeltaLog {
 
     fn remove_orphans(&self, staged: &[Part]) -> Result<usize, SinkError> {
         Ok(DeltaLog::remove_orphans(self, &files(staged)?)?)
-    }
-}
-
-/// Encodes on the shard, while a side thread writes the row group before.
-struct ParquetWriter {
-    folder: PathBuf,
-    pool: BlockingPool,
-    encoder: Option<FileEncoder>,
-    appending: Option<Boxed<Result<DataFile, TableError>>>,
-}
-
-fn append(
-    file: Option<DataFile>,
-    folder: &Path,
-    pieces: &[Vec<u8>],
-) -> Result<DataFile, TableError> {
-    let mut file = file.map_or_else(|| DataFile::create(folder), Ok)?;
-    pieces.iter().try_for_each(|piece| file.append(piece))?;
-    Ok(file)
-}
-
-impl ParquetWriter {
-    async fn take_file(&mut self) -> Result<Option<DataFile>, TableError> {
-        match self.appending.take() {
-            Some(appending) => appending.await.map(Some),
-            None => Ok(None),
-        }
-    }
-}
-
-impl PartWriter for ParquetWriter {
-    fn write(&mut self, batch: RecordBatch) -> LocalFuture<'_, ()> {
-        Box::pin(async move {
-            let encoder = match &mut self.encoder {
-                Some(encoder) => encoder,
-                none => none.insert(FileEncoder::new(&batch)?),
-            };
-            let mut ready = Vec::new();
-            for step in FileEncoder::steps(&batch) {
-                ready.extend(Some(encoder.write(&step)?).filter(|bytes| !bytes.is_empty()));
-                glommio::yield_if_needed().await;
-            }
-            if !ready.is_empty() {
-                let (file, folder) = (self.take_file().await?, self.folder.clone());
-                self.appending =
-                    Some(Box::pin(self.pool.run(move || append(file, &folder, &ready))));
-            }
-            Ok(())
-        })
-    }
-
-    fn finish(&mut self) -> LocalFuture<'_, Part> {
-        Box::pin(async move {
-            let (rest, stats) = self.encoder.take().ok_or("a part has no rows")?.finish()?;
-            let (file, folder) = (self.take_file().await?, self.folder.clone());
-            let add = self.pool.run(move || append(file, &folder, &[rest])?.finish(&stats)).await?;
-            Ok(serde_json::to_vec(&add)?.into())
-        })
-    }
-}
-
-impl Drop for ParquetWriter {
-    fn drop(&mut self) {
-        if let Some(appending) = self.appending.take() {
-            // Dropping the file removes it, which would block the shard.
-            drop(self.pool.run(|| drop(block_on(appending))));
-        }
     }
 }

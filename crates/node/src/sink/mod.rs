@@ -5,6 +5,7 @@
 //! position atomically and durably; that alone is what makes each row appear exactly once.
 
 mod delta;
+mod parquet_writer;
 
 use std::pin::Pin;
 
@@ -49,6 +50,7 @@ pub(crate) trait Sink: Send + Sync {
 
 /// Writes one part, on a shard. Dropping it unfinished leaves nothing behind.
 pub(crate) trait PartWriter {
+    /// A batch may have more columns than the one before it.
     fn write(&mut self, batch: RecordBatch) -> LocalFuture<'_, ()>;
 
     /// Makes the rows durable. At least one batch has been written.
@@ -69,8 +71,9 @@ pub(crate) struct Summary {
 pub(crate) trait Committer: Send {
     fn summary(&self) -> Summary;
 
-    /// Makes all parts visible, and stores `position`, in one step.
-    fn commit(&mut self, parts: &[Part], position: Stamp) -> Result<(), SinkError>;
+    /// Makes all parts visible, and stores `position`, in one step. `table` may have gained
+    /// columns since the last commit, which earlier parts and rows lack.
+    fn commit(&mut self, table: &Table, parts: &[Part], position: Stamp) -> Result<(), SinkError>;
 
     /// Work that may follow a commit without delaying its waiters.
     fn upkeep(&mut self) -> Result<(), SinkError>;

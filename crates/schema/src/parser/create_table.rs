@@ -2,14 +2,11 @@
 
 use std::collections::HashSet;
 
+use super::column_type::column_type;
 use super::cursor::Cursor;
 use super::{Parser, SqlError};
-use crate::{
-    COLUMN_COUNT_MAX, Column, ColumnId, ColumnType, DefaultValue, Properties, Statement, TableSpec,
-};
+use crate::{COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Properties, Statement, TableSpec};
 
-const COLUMN_NAME_LENGTH_MAX: usize = 1024;
-const DECIMAL_PRECISION_MAX: u32 = 38;
 const KEYED_TABLES: &str = "only append tables (DUPLICATE KEY) are supported";
 
 impl Parser {
@@ -27,7 +24,7 @@ impl Parser {
 
 fn columns(cursor: &mut Cursor) -> Result<Vec<Column>, SqlError> {
     let mut columns = Vec::new();
-    let mut names = HashSet::new();
+    let (mut names, mut leaf_count) = (HashSet::new(), 0);
     cursor.list(|cursor| {
         // `index VARCHAR(9)` looks the same, but nobody names an index after a type.
         let is_typed = ["VARCHAR", "CHAR", "INT", "BIGINT"].iter().any(|t| cursor.has_ahead(1, t));
@@ -44,7 +41,8 @@ fn columns(cursor: &mut Cursor) -> Result<Vec<Column>, SqlError> {
                 cursor.refuse(format_args!("there are two columns named {:?}", column.name))
             );
         }
-        if columns.len() == COLUMN_COUNT_MAX {
+        leaf_count += column.column_type.leaf_count();
+        if leaf_count > COLUMN_COUNT_MAX {
             return Err(
                 cursor.refuse(format_args!("a table has at most {COLUMN_COUNT_MAX} columns"))
             );
@@ -59,16 +57,9 @@ fn columns(cursor: &mut Cursor) -> Result<Vec<Column>, SqlError> {
 }
 
 fn column(cursor: &mut Cursor, id: ColumnId) -> Result<Column, SqlError> {
-    let name = cursor.identifier()?;
-    if !(1..=COLUMN_NAME_LENGTH_MAX).contains(&name.len()) || name.contains(char::is_control) {
-        let rule = format!("1 to {COLUMN_NAME_LENGTH_MAX} bytes without control characters");
-        return Err(cursor.refuse(format_args!("a column's name is {rule}")));
-    }
-    if ["__op", "__row"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
-        return Err(cursor.refuse(format_args!("the column name {name} is reserved")));
-    }
+    let name = cursor.column_name()?;
     let column_type = column_type(cursor)?;
-    let mut column = Column { id, name, column_type, nullable: true, default: None, comment: None };
+    let mut column = Column::new(id, name, column_type);
     loop {
         if cursor.eat("NOT NULL") {
             column.nullable = false;
@@ -76,6 +67,8 @@ fn column(cursor: &mut Cursor, id: ColumnId) -> Result<Column, SqlError> {
             column.default = default_value(cursor)?;
         } else if cursor.eat("COMMENT") {
             column.comment = comment(cursor)?;
+        } else if cursor.eat("AUTO_ADDED") {
+            column.is_auto_added = true;
         } else if cursor.eat("PRIMARY KEY") {
             return Err(cursor.refuse(KEYED_TABLES));
         } else if cursor.eat_any(&["AUTO_INCREMENT", "AS"]) {
@@ -84,46 +77,6 @@ fn column(cursor: &mut Cursor, id: ColumnId) -> Result<Column, SqlError> {
             return Ok(column);
         }
     }
-}
-
-fn column_type(cursor: &mut Cursor) -> Result<ColumnType, SqlError> {
-    let name = cursor.identifier().map_err(|_| cursor.expected("a column type"))?.to_uppercase();
-    let size = |cursor: &mut Cursor| {
-        cursor.number()?.parse::<u32>().map_err(|_| cursor.refuse("this is not a valid size"))
-    };
-    let sizes = if cursor.is_at("(") { cursor.list(size)? } else { Vec::new() };
-    let decimal = |precision: u32, scale: u32| {
-        if !(1..=DECIMAL_PRECISION_MAX).contains(&precision) || scale > precision {
-            let rule = format!("1 to {DECIMAL_PRECISION_MAX} digits and no more after the point");
-            return Err(cursor.refuse(format_args!("a DECIMAL has {rule}")));
-        }
-        Ok(ColumnType::Decimal { precision: precision as u8, scale: scale as u8 })
-    };
-    let column_type = match (name.as_str(), sizes.as_slice()) {
-        ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
-        ("TINYINT", [] | [_]) => ColumnType::TinyInt,
-        ("SMALLINT", [] | [_]) => ColumnType::SmallInt,
-        ("INT" | "INTEGER", [] | [_]) => ColumnType::Int,
-        ("BIGINT", [] | [_]) => ColumnType::BigInt,
-        ("LARGEINT", [] | [_]) => decimal(DECIMAL_PRECISION_MAX, 0)?,
-        ("FLOAT", []) => ColumnType::Float,
-        ("DOUBLE", []) => ColumnType::Double,
-        (
-            "DECIMAL" | "NUMERIC" | "DECIMALV3" | "DECIMAL32" | "DECIMAL64" | "DECIMAL128",
-            [] | [_] | [_, _],
-        ) => decimal(*sizes.first().unwrap_or(&10), *sizes.get(1).unwrap_or(&0))?,
-        ("CHAR" | "VARCHAR", []) => ColumnType::String { length_max: Some(1) },
-        ("CHAR" | "VARCHAR", &[length @ 1..=u32::MAX]) => {
-            ColumnType::String { length_max: Some(length) }
-        }
-        ("STRING" | "TEXT", []) => ColumnType::String { length_max: None },
-        ("DATE" | "DATEV2", []) => ColumnType::Date,
-        ("DATETIME" | "DATETIMEV2", [] | [0..=6]) => ColumnType::DateTime,
-        ("TIMESTAMP", [] | [0..=6]) => ColumnType::Timestamp,
-        (_, []) => return Err(cursor.refuse(format_args!("the type {name} is not supported"))),
-        _ => return Err(cursor.refuse(format_args!("the type {name}{sizes:?} is not supported"))),
-    };
-    Ok(column_type)
 }
 
 fn default_value(cursor: &mut Cursor) -> Result<Option<DefaultValue>, SqlError> {

@@ -1,11 +1,13 @@
 //! A position in a statement's tokens.
 
 use std::fmt::Display;
+use std::iter::repeat_n;
 
 use sqlparser::dialect::MySqlDialect;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::SqlError;
+use crate::check_column_name;
 
 pub(super) struct Cursor {
     tokens: Vec<TokenWithSpan>,
@@ -23,6 +25,17 @@ fn spells(token: &Token, text: &str) -> bool {
         Token::Minus => text == "-",
         Token::LParen => text == "(",
         Token::RParen => text == ")",
+        Token::Colon => text == ":",
+        Token::Plus => text == "+",
+        Token::Mul => text == "*",
+        Token::Div => text == "/",
+        Token::Mod => text == "%",
+        Token::Neq => text == "!=",
+        Token::Lt => text == "<",
+        Token::Gt => text == ">",
+        Token::LtEq => text == "<=",
+        Token::GtEq => text == ">=",
+        Token::Spaceship => text == "<=>",
         _ => false,
     }
 }
@@ -31,9 +44,14 @@ impl Cursor {
     pub fn new(sql: &str) -> Result<Self, SqlError> {
         let sql = sql.trim_start_matches('\u{feff}');
         let tokens = Tokenizer::new(&MySqlDialect {}, sql).tokenize_with_location();
-        let mut tokens = tokens.map_err(|error| SqlError(error.to_string()))?;
-        tokens.retain(|each| !matches!(each.token, Token::Whitespace(_)));
-        Ok(Self { tokens, next: 0 })
+        let tokens = tokens.map_err(|error| SqlError(error.to_string()))?.into_iter();
+        let significant = tokens.flat_map(|each| match each.token {
+            Token::Whitespace(_) => repeat_n(each, 0),
+            // The end of `ARRAY<ARRAY<INT>>`.
+            Token::ShiftRight => repeat_n(TokenWithSpan { token: Token::Gt, ..each }, 2),
+            _ => repeat_n(each, 1),
+        });
+        Ok(Self { tokens: significant.collect(), next: 0 })
     }
 
     fn peek_at(&self, distance: usize) -> &Token {
@@ -71,6 +89,15 @@ impl Cursor {
         if self.eat(phrase) { Ok(()) } else { Err(self.expected(format_args!("'{phrase}'"))) }
     }
 
+    /// Whether a string, rather than a name, a number or punctuation, comes next.
+    pub fn is_at_string(&self) -> bool {
+        matches!(self.peek_at(0), Token::SingleQuotedString(_) | Token::DoubleQuotedString(_))
+    }
+
+    pub fn is_at_number(&self) -> bool {
+        matches!(self.peek_at(0), Token::Number(..))
+    }
+
     fn take<T>(&mut self, what: &str, read: fn(&Token) -> Option<T>) -> Result<T, SqlError> {
         let value = read(self.peek_at(0)).ok_or_else(|| self.expected(what))?;
         self.next += 1;
@@ -82,6 +109,12 @@ impl Cursor {
             Token::Word(word) => Some(word.value.clone()),
             _ => None,
         })
+    }
+
+    pub fn column_name(&mut self) -> Result<String, SqlError> {
+        let name = self.identifier()?;
+        check_column_name(&name).map_err(|cause| self.refuse(cause))?;
+        Ok(name)
     }
 
     pub fn string(&mut self) -> Result<String, SqlError> {
@@ -138,7 +171,10 @@ impl Cursor {
 
     /// An error about the token just read.
     pub fn refuse(&self, cause: impl Display) -> SqlError {
-        Self::error_at(&self.tokens[self.next - 1], cause)
+        match self.tokens.get(self.next.saturating_sub(1)) {
+            Some(token) => Self::error_at(token, cause),
+            None => SqlError(cause.to_string()),
+        }
     }
 
     fn error_at(token: &TokenWithSpan, cause: impl Display) -> SqlError {

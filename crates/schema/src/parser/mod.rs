@@ -1,9 +1,12 @@
 //! StarRocks' DDL. `sqlparser` finds the tokens; its grammars lack StarRocks' table clauses.
 
+mod column_type;
 mod create_table;
 mod cursor;
+mod expression;
 
 use self::cursor::Cursor;
+pub use self::expression::{ColumnList, Expr, parse_column_list, parse_expression};
 use crate::{Statement, TableName, check_name};
 
 /// A statement that cannot be understood or carried out, with its place in the text.
@@ -33,19 +36,6 @@ pub fn parse(sql: &str, database: Option<&str>) -> Result<Vec<Statement>, SqlErr
         return Err(SqlError("there is no statement to run".into()));
     }
     Ok(statements)
-}
-
-/// Parses column names separated by commas.
-pub fn parse_names(list: &str) -> Result<Vec<String>, SqlError> {
-    let mut cursor = Cursor::new(list)?;
-    let mut names = vec![cursor.identifier()?];
-    while cursor.eat(",") {
-        names.push(cursor.identifier()?);
-    }
-    if cursor.eat("=") {
-        return Err(cursor.refuse("computed columns are not supported"));
-    }
-    if cursor.is_at_end() { Ok(names) } else { Err(cursor.expected("','")) }
 }
 
 struct Parser {

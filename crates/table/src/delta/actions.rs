@@ -82,7 +82,12 @@ pub(super) struct Protocol {
 impl Protocol {
     /// The least that a reader of `table` must support.
     pub fn of(table: &Table) -> Self {
-        if table.spec.columns.iter().all(|column| column.column_type != ColumnType::DateTime) {
+        if table
+            .spec
+            .columns
+            .iter()
+            .all(|column| !column.column_type.contains(&ColumnType::DateTime))
+        {
             return Self {
                 min_reader_version: 1,
                 min_writer_version: 2,
@@ -110,7 +115,7 @@ impl Protocol {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Metadata {
     pub id: String,
@@ -123,7 +128,7 @@ pub(super) struct Metadata {
     configuration: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Format {
     provider: String,
     #[serde(default)]
@@ -132,29 +137,50 @@ struct Format {
 
 impl Metadata {
     pub fn of(table: &Table) -> Self {
-        let fields = table.spec.columns.iter().map(|column| {
-            let metadata = column.comment.as_ref().map_or(json!({}), |text| json!({ "comment": text }));
-            let delta_type = delta_type(&column.column_type);
-            json!({ "name": column.name, "type": delta_type, "nullable": column.nullable, "metadata": metadata })
-        });
         Self {
             id: table.id.to_string(),
             name: Some(table.spec.name.table.clone()),
             description: table.spec.comment.clone(),
             format: Format { provider: "parquet".into(), options: BTreeMap::new() },
-            schema_string: json!({ "type": "struct", "fields": fields.collect::<Value>() })
-                .to_string(),
+            schema_string: delta_struct(delta_fields(table)).to_string(),
             partition_columns: Vec::new(),
             created_time: Some(now_millis()),
             configuration: BTreeMap::new(),
         }
     }
 
-    /// Whether files written for one table are right for the other.
-    pub fn has_layout_of(&self, other: &Self) -> bool {
-        let schema = |metadata: &Self| serde_json::from_str::<Value>(&metadata.schema_string).ok();
-        schema(self) == schema(other) && self.partition_columns == other.partition_columns
+    /// The number of columns, if they are the first of `table`'s and there are no partitions.
+    pub fn columns_shared_with(&self, table: &Table) -> Option<usize> {
+        let schema: Value = serde_json::from_str(&self.schema_string).ok()?;
+        let fields = schema["fields"].as_array().filter(|_| self.partition_columns.is_empty())?;
+        delta_fields(table).collect::<Vec<_>>().starts_with(fields).then_some(fields.len())
     }
+
+    /// The same, but for the columns.
+    pub fn with_columns_of(&self, table: &Table) -> Self {
+        Self { schema_string: Self::of(table).schema_string, ..self.clone() }
+    }
+}
+
+fn delta_fields(table: &Table) -> impl Iterator<Item = Value> {
+    let columns = table.spec.columns.iter();
+    columns.map(|each| {
+        delta_field(&each.name, &each.column_type, each.nullable, each.comment.as_deref())
+    })
+}
+
+fn delta_field(
+    name: &str,
+    column_type: &ColumnType,
+    nullable: bool,
+    comment: Option<&str>,
+) -> Value {
+    let metadata = comment.map_or(json!({}), |text| json!({ "comment": text }));
+    json!({ "name": name, "type": delta_type(column_type), "nullable": nullable, "metadata": metadata })
+}
+
+fn delta_struct(fields: impl Iterator<Item = Value>) -> Value {
+    json!({ "type": "struct", "fields": fields.collect::<Value>() })
 }
 
 fn delta_type(column_type: &ColumnType) -> Value {
@@ -169,7 +195,14 @@ fn delta_type(column_type: &ColumnType) -> Value {
         ColumnType::Decimal { precision, scale } => {
             return format!("decimal({precision},{scale})").into();
         }
-        ColumnType::String { .. } => "string",
+        ColumnType::String { .. } | ColumnType::Json => "string",
+        ColumnType::Binary { .. } => "binary",
+        ColumnType::Array(element) => return json!({ "type": "array", "elementType": delta_type(element), "containsNull": true }),
+        ColumnType::Map(key, value) => {
+            let (key, value) = (delta_type(key), delta_type(value));
+            return json!({ "type": "map", "keyType": key, "valueType": value, "valueContainsNull": true });
+        }
+        ColumnType::Struct(fields) => return delta_struct(fields.iter().map(|(name, each)| delta_field(name, each, true, None))),
         ColumnType::Date => "date",
         ColumnType::DateTime => "timestamp_ntz",
         ColumnType::Timestamp => "timestamp",

@@ -8,13 +8,12 @@ use arrow_json::reader::Decoder;
 use arrow_json::{LineDelimitedWriter, ReaderBuilder};
 use arrow_schema::{DataType, Field, Schema};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::actions::Action;
 use super::parse_actions;
-use crate::TableError;
+use crate::{TableError, read_data_file};
 
 const BATCH_ROWS: usize = 1024;
 const ROW_GROUP_ROWS: usize = 32 * BATCH_ROWS;
@@ -109,12 +108,10 @@ pub(super) fn read(
     path: &Path,
     mut visit: impl FnMut(Action) -> Result<(), TableError>,
 ) -> Result<(), TableError> {
-    let file = File::open(path).map_err(TableError::at(path))?;
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file).and_then(|builder| builder.build());
-    for batch in reader.map_err(|error| TableError::unusable(path, error))? {
+    for batch in read_data_file(path)? {
         // By way of JSON, the same structs read another writer's checkpoint, whatever its columns.
         let mut lines = LineDelimitedWriter::new(Vec::new());
-        lines.write(&batch.map_err(|error| TableError::unusable(path, error))?)?;
+        lines.write(&batch?)?;
         parse_actions(&lines.into_inner(), path).try_for_each(|action| visit(action?))?;
     }
     Ok(())

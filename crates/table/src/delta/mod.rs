@@ -35,18 +35,22 @@ pub struct DeltaLog {
     root: PathBuf,
     version: u64,
     checkpoint_version: Option<u64>,
+    metadata: Metadata,
+    column_count: usize,
     position: Stamp,
     file_count: u64,
     row_count: u64,
 }
 
 impl DeltaLog {
-    fn empty(root: &Path) -> Self {
+    fn empty(root: &Path, table: &Table) -> Self {
         let root = root.to_owned();
         Self {
             root,
             version: 0,
             checkpoint_version: None,
+            metadata: Metadata::of(table),
+            column_count: table.spec.columns.len(),
             position: Stamp::ZERO,
             file_count: 0,
             row_count: 0,
@@ -55,18 +59,18 @@ impl DeltaLog {
 
     /// Commits version 0 of `table` in the existing, empty folder `root`.
     pub fn create(root: &Path, table: &Table) -> Result<Self, TableError> {
-        let log = Self::empty(root);
+        let log = Self::empty(root, table);
         fs::create_dir(log.folder()).map_err(TableError::at(&log.folder()))?;
         sync_folder(root)?;
         let protocol = Action { protocol: Some(Protocol::of(table)), ..Action::default() };
-        let metadata = Action { meta_data: Some(Metadata::of(table)), ..Action::default() };
+        let metadata = Action { meta_data: Some(log.metadata.clone()), ..Action::default() };
         log.write_commit(0, &[Action::commit_info("CREATE TABLE"), protocol, metadata])?;
         Ok(log)
     }
 
     /// Reads the log in `root`, and checks that it is still that of `table`.
     pub fn open(root: &Path, table: &Table) -> Result<Self, TableError> {
-        let mut log = Self::empty(root);
+        let mut log = Self::empty(root, table);
         let folder = log.folder();
         // A commit that a crashed process left may be readable without being durable.
         sync_folder(&folder)?;
@@ -94,18 +98,18 @@ impl DeltaLog {
             }
             Ok(())
         })?;
-        let expected = Metadata::of(table);
-        let cause = match metadata.filter(|metadata| metadata.id == expected.id) {
-            None => "this is the log of another table",
-            Some(metadata) if !metadata.has_layout_of(&expected) => {
-                "another program changed the columns"
-            }
-            _ if !protocol.is_some_and(|protocol| protocol.is_writable()) => {
-                "another program turned on a Delta feature that Millrace does not write"
-            }
-            _ => return Ok(Self { position, file_count, row_count, ..log }),
-        };
-        Err(TableError::unusable(&folder, cause))
+        let unusable = |cause| TableError::unusable(&folder, cause);
+        let metadata = metadata.filter(|found| found.id == log.metadata.id);
+        let metadata = metadata.ok_or_else(|| unusable("this is the log of another table"))?;
+        let column_count = metadata
+            .columns_shared_with(table)
+            .ok_or_else(|| unusable("another program changed the columns"))?;
+        if !protocol.is_some_and(|protocol| protocol.is_writable()) {
+            return Err(unusable(
+                "another program turned on a Delta feature that Millrace does not write",
+            ));
+        }
+        Ok(Self { metadata, column_count, position, file_count, row_count, ..log })
     }
 
     /// The latest version.
@@ -128,8 +132,22 @@ impl DeltaLog {
         self.row_count
     }
 
-    /// Adds durable files and moves the position, in one version. Never replaces a commit.
-    pub fn commit(&mut self, files: &[Add], position: Stamp) -> Result<(), TableError> {
+    /// Adds durable files and moves the position, in one version, along with the columns that
+    /// `table` has gained. Never replaces a commit.
+    pub fn commit(
+        &mut self,
+        table: &Table,
+        files: &[Add],
+        position: Stamp,
+    ) -> Result<(), TableError> {
+        // If another program has gone on and cleaned up, the next version is free but in the past.
+        if !self.commit_path(self.version).exists() && !self.checkpoint_path(self.version).exists()
+        {
+            return Err(TableError::unusable(
+                &self.commit_path(self.version),
+                "the last commit is gone",
+            ));
+        }
         for file in files {
             // A commit that names a missing file would make the whole table unreadable.
             let path = self.root.join(&file.path);
@@ -147,12 +165,28 @@ impl DeltaLog {
         actions.extend(
             files.iter().map(|file| Action { add: Some(file.clone()), ..Action::default() }),
         );
+        if table.spec.columns.len() > self.column_count {
+            (self.metadata, self.column_count) =
+                (self.metadata.with_columns_of(table), table.spec.columns.len());
+            actions.push(Action { meta_data: Some(self.metadata.clone()), ..Action::default() });
+        }
         self.write_commit(self.version + 1, &actions)?;
         self.version += 1;
         self.position = position;
         self.file_count += files.len() as u64;
         self.row_count += files.iter().map(Add::rows).sum::<u64>();
         Ok(())
+    }
+
+    /// The paths of the data files, oldest first.
+    pub fn data_files(&self) -> Result<Vec<PathBuf>, TableError> {
+        let mut files = Vec::new();
+        self.for_each_live_action(|action| {
+            files.extend(action.add.map(|add| self.root.join(add.path)));
+            Ok(())
+        })?;
+        files.reverse();
+        Ok(files)
     }
 
     /// Whether enough commits have come since the last checkpoint.

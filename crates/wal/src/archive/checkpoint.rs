@@ -64,15 +64,18 @@ impl<'a, D: Disk> Checkpoint<'a, D> {
     }
 
     pub fn commit(mut self, now: Stamp) -> Result<(), LogError> {
-        self.store_labels()?;
-        self.forget_old_labels(now);
-        self.store_held_records()?;
-        self.archive.install(self.manifest)?;
-        // The checkpoint stands; the next one sweeps what this one could not.
-        if let Err(error) = self.archive.sweep(&self.whole_segments) {
+        let stored = self.store_labels().and_then(|()| {
+            self.forget_old_labels(now);
+            self.store_held_records()
+        });
+        let installed = stored.and_then(|()| self.archive.install(self.manifest));
+        // After a failure too, or each try would leave its files on a disk that is full already.
+        let may_sweep = !self.archive.is_manifest_in_doubt
+            && matches!(installed, Ok(()) | Err(LogError::Io(_)));
+        if may_sweep && let Err(error) = self.archive.sweep(&self.whole_segments) {
             tracing::warn!(%error, "cannot remove a freed log file");
         }
-        Ok(())
+        installed
     }
 
     fn store_labels(&mut self) -> Result<(), LogError> {

@@ -40,6 +40,8 @@ pub struct Archive<D> {
     segment_size: usize,
     label_limits: LabelLimits,
     manifest: Manifest,
+    /// The disk may have a later manifest, so no file may be removed.
+    is_manifest_in_doubt: bool,
     spares: Vec<String>,
     /// Higher than the number in any file's name, also one that a failed checkpoint left.
     next_file_number: u64,
@@ -60,13 +62,23 @@ impl<D: Disk> Archive<D> {
         } else if names.iter().any(is_ours) {
             return Err(LogError::Missing(MANIFEST.to_owned()));
         } else {
-            disk.replace(MANIFEST, &Manifest::default().encode())?;
+            disk.swap_in(MANIFEST, &Manifest::default().encode())?;
+            disk.sync_names()?;
             Manifest::default()
         };
         let numbers = names.iter().filter_map(|name| name.split_once('.')?.0.parse::<u64>().ok());
         let next_file_number = numbers.max().map_or(0, |number| number + 1);
         let spares = Vec::new();
-        Ok(Self { disk, segment_size, label_limits, manifest, spares, next_file_number, buffer })
+        Ok(Self {
+            disk,
+            segment_size,
+            label_limits,
+            manifest,
+            is_manifest_in_doubt: false,
+            spares,
+            next_file_number,
+            buffer,
+        })
     }
 
     /// Frees every stream, as a checkpoint would. No writer may be running.
@@ -205,10 +217,13 @@ impl<D: Disk> Archive<D> {
     }
 
     fn install(&mut self, manifest: Manifest) -> Result<(), LogError> {
-        if manifest != self.manifest {
+        if manifest != self.manifest || self.is_manifest_in_doubt {
             // The files that it names must be durable before it can be.
             self.disk.sync_names()?;
-            self.disk.replace(MANIFEST, &manifest.encode())?;
+            self.disk.swap_in(MANIFEST, &manifest.encode())?;
+            self.is_manifest_in_doubt = true;
+            self.disk.sync_names()?;
+            self.is_manifest_in_doubt = false;
             self.manifest = manifest;
         }
         Ok(())

@@ -15,6 +15,8 @@ struct State {
     synced_names: BTreeMap<String, File>,
     /// Changes that succeed before the power goes.
     changes_left: Option<usize>,
+    /// Larger files do not fit.
+    file_size_max: Option<usize>,
 }
 
 /// After a power cut, each name that changed since the last sync is as it was or as it is.
@@ -26,8 +28,12 @@ impl FakeDisk {
         self.0.borrow_mut().changes_left = Some(changes);
     }
 
+    pub fn limit_file_size(&self, size: Option<usize>) {
+        self.0.borrow_mut().file_size_max = size;
+    }
+
     pub fn reboot(&self, random: &mut fastrand::Rng) {
-        let State { names, synced_names, changes_left } = &mut *self.0.borrow_mut();
+        let State { names, synced_names, changes_left, .. } = &mut *self.0.borrow_mut();
         let mut all: Vec<_> = names.keys().chain(synced_names.keys()).cloned().collect();
         all.sort();
         all.dedup();
@@ -77,6 +83,9 @@ impl Disk for FakeDisk {
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        if self.0.borrow().file_size_max.is_some_and(|size| contents.len() > size) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let powered = self.spend_change();
         let written = if powered.is_ok() { contents } else { &contents[..contents.len() / 2] };
         *self.0.borrow_mut().names.entry(name.to_owned()).or_default().borrow_mut() =

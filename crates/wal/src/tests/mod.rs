@@ -236,3 +236,18 @@ fn labels_past_their_retention_are_freed_and_reported() {
     let forgotten = world.recover().unwrap().read_labels(|_| panic!("none is left")).unwrap();
     assert_eq!(forgotten, Some(Stamp(17)));
 }
+
+#[test]
+fn a_checkpoint_that_does_not_fit_leaves_nothing_and_can_be_repeated() {
+    let mut world = World::new(0);
+    let mut run = world.start().unwrap();
+    (0..10).for_each(|_| world.write(&mut run, TABLES[0], &[3000]).unwrap());
+    let files = world.disk.list().unwrap();
+    // The labels fit, and the held records do not.
+    world.disk.limit_file_size(Some(1000));
+    assert!(run.archive.checkpoint(&run.sealed, &world.positions, world.now).is_err());
+    assert_eq!(world.disk.list().unwrap(), files);
+    world.disk.limit_file_size(None);
+    world.checkpoint(&mut run).unwrap();
+    world.assert_nothing_is_lost("full disk");
+}

@@ -1,0 +1,140 @@
+use std::sync::Arc;
+
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::*;
+use arrow_ipc::CompressionType;
+use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
+
+use super::*;
+
+fn as_stream(batch: &RecordBatch, compression: Option<CompressionType>) -> Vec<u8> {
+    let options = IpcWriteOptions::default().try_with_compression(compression).unwrap();
+    let mut writer =
+        StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+fn read_stream(mut body: &[u8]) -> Result<Vec<TypedBatch>, DecodeError> {
+    let (mut stream, mut batches, mut size) = (ArrowStream::default(), Vec::new(), 0);
+    while let Some(start) = body.get(..size).filter(|_| !body.is_empty()) {
+        size = ArrowStream::message_size(start)?;
+        if size == start.len() {
+            batches.extend(stream.read(start.into())?);
+            (body, size) = (&body[size..], 0);
+        }
+    }
+    Ok(batches)
+}
+
+fn decode_batches(
+    definition: &str,
+    options: &Options,
+    batches: &[TypedBatch],
+) -> Result<Decoded, DecodeError> {
+    let mut decoder = Decoder::new(&table(definition), options)?;
+    decoder.start(NOW);
+    for batch in batches {
+        let mut row = 0;
+        while row < batch.rows() {
+            row += decoder.decode_batch(batch, row)?;
+        }
+    }
+    let bad_rows = decoder.take_bad_rows().iter().map(BadRow::to_string).collect();
+    Ok(Decoded { rows: rows_of(&decoder.columns().take_batch()?), bad_rows })
+}
+
+fn sample() -> RecordBatch {
+    let lists = [
+        Some(vec![Some(1), None]),
+        None,
+        Some(vec![Some(2)]),
+        Some(vec![Some(1 << 40)]),
+        Some(vec![]),
+    ];
+    let columns: [(_, ArrayRef); 5] = [
+        ("N", Arc::new(UInt64Array::from(vec![1, 2, u64::MAX, 4, 5]))),
+        ("word", Arc::new(DictionaryArray::<Int32Type>::from_iter(["a", "b", "a", "a", "b"]))),
+        (
+            "at",
+            Arc::new(
+                TimestampNanosecondArray::from(vec![1000, 2000, 0, 0, 1])
+                    .with_timezone("Asia/Tokyo"),
+            ),
+        ),
+        ("list", Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists))),
+        ("f", Arc::new(Float64Array::from(vec![f64::NAN, 0.5, 0.0, 0.0, 0.0]))),
+    ];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+const TABLE: &str =
+    "(n INT, word VARCHAR(1), at TIMESTAMP, list ARRAY<INT>, f DOUBLE, d INT DEFAULT '7')";
+
+#[test]
+fn arrow_and_parquet_values_follow_the_same_rules_as_text() {
+    let mut parquet =
+        parquet::arrow::ArrowWriter::try_new(Vec::new(), sample().schema(), None).unwrap();
+    parquet.write(&sample()).unwrap();
+    let mut file = ParquetBatches::open(bytes::Bytes::from(parquet.into_inner().unwrap())).unwrap();
+    let from_parquet = std::iter::from_fn(|| file.next_batch().unwrap()).collect();
+    let from_arrow = [None, Some(CompressionType::ZSTD)]
+        .map(|method| read_stream(&as_stream(&sample(), method)).unwrap());
+    for batches in from_arrow.into_iter().chain([from_parquet]) {
+        let decoded = decode_batches(TABLE, &Options::new(Format::Arrow), &batches).unwrap();
+        assert_eq!(
+            decoded.lines(),
+            [
+                "1|a|1970-01-01T00:00:00.000001Z|[1, NULL]|NaN|7",
+                "2|b|1970-01-01T00:00:00.000002Z|NULL|0.5|7"
+            ]
+        );
+        let starts = [
+            "line 3, column n, value '18446744073709551615': out of range",
+            "line 4, column list",
+            "line 5, column at",
+        ];
+        assert!(
+            decoded.bad_rows.len() == 3
+                && decoded.bad_rows.iter().zip(starts).all(|(row, start)| row.starts_with(start)),
+            "{decoded:?}"
+        );
+
+        let columns = Some("n, word, list, tag = concat(word, n)".into());
+        let options =
+            Options { columns, filter: Some("n != 2".into()), ..Options::new(Format::Arrow) };
+        let decoded =
+            decode_batches("(n INT, tag VARCHAR(2) NOT NULL, list JSON)", &options, &batches)
+                .unwrap();
+        assert_eq!(decoded.lines(), ["1|a1|[1,null]", "4|a4|[1099511627776]", "5|b5|[]"]);
+    }
+}
+
+#[test]
+fn a_corrupt_stream_is_an_error_wherever_the_damage_is() {
+    let body = as_stream(&sample(), Some(CompressionType::LZ4_FRAME));
+    let outcomes = (0..body.len()).map(|at| {
+        let mut damaged = body.clone();
+        damaged[at] ^= 0xa5;
+        read_stream(&damaged)
+            .and_then(|batches| decode_batches(TABLE, &Options::new(Format::Arrow), &batches))
+    });
+    assert!(outcomes.filter(Result::is_err).count() > body.len() / 4);
+}
+
+#[test]
+fn a_small_batch_that_stands_for_much_text_is_taken_in_small_steps() {
+    let long = "x".repeat(1 << 20);
+    let words = DictionaryArray::new(
+        Int32Array::from(vec![0; 10_000]),
+        Arc::new(StringArray::from(vec![long])),
+    );
+    let batches = read_stream(&as_stream(
+        &RecordBatch::try_from_iter([("s", Arc::new(words) as _)]).unwrap(),
+        None,
+    ))
+    .unwrap();
+    let mut decoder = Decoder::new(&table("(s STRING)"), &Options::new(Format::Arrow)).unwrap();
+    decoder.start(NOW);
+    assert_eq!(decoder.decode_batch(&batches[0], 0).unwrap(), 1);
+}

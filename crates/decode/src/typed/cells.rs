@@ -1,0 +1,345 @@
+//! An Arrow array of any type, reduced to a few kinds that columns can take values from.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType,
+};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray};
+use arrow_buffer::{NullBuffer, ToByteSlice};
+use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
+use millrace_schema::ColumnType;
+
+use crate::column::{Cause, ColumnBuilder};
+use crate::nested::NO_SUCH_FIELD;
+use crate::value::Rules;
+use crate::value::time::{MICROS_PER_DAY, MICROS_RANGE};
+
+/// What each value of fixed width is counted as.
+const SCALAR_SIZE: usize = 8;
+
+/// The values of one array.
+pub struct Cells {
+    pub(super) nulls: Option<NullBuffer>,
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    /// In the widest type of its family that loses nothing.
+    Scalar(ArrayRef),
+    Text(BinaryViewArray),
+    Binary(BinaryViewArray),
+    /// Text that is JSON already.
+    Json(BinaryViewArray),
+    /// With one child an array, with two a map.
+    List {
+        offsets: Vec<usize>,
+        children: Vec<Cells>,
+    },
+    Struct(Vec<(String, Cells)>),
+}
+
+fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+fn is_text(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+}
+
+impl Cells {
+    /// Prepares an array, without copying its strings.
+    pub fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
+        use DataType::*;
+        let plain_type = match array.data_type() {
+            Dictionary(_, values) => Some(&**values),
+            RunEndEncoded(_, values) => Some(values.data_type()),
+            _ => None,
+        };
+        if let Some(plain_type) = plain_type {
+            let is_binary = matches!(plain_type, Binary | LargeBinary);
+            let views = if is_binary {
+                Some(&BinaryView)
+            } else {
+                is_text(plain_type).then_some(&Utf8View)
+            };
+            return Self::new(&cast(array, views.unwrap_or(plain_type))?);
+        }
+        let kind = match array.data_type() {
+            text if is_text(text) => {
+                Kind::Text(cast(array, &Utf8View)?.as_string_view().clone().to_binary_view())
+            }
+            FixedSizeBinary(_) => return Self::new(&cast(array, &Binary)?),
+            Binary | LargeBinary | BinaryView => {
+                Kind::Binary(cast(array, &BinaryView)?.as_binary_view().clone())
+            }
+            List(item)
+            | LargeList(item)
+            | FixedSizeList(item, _)
+            | ListView(item)
+            | LargeListView(item) => {
+                let list = cast(array, &LargeList(item.clone()))?;
+                let list = list.as_list::<i64>();
+                let offsets = list.offsets().iter().map(|&offset| offset as usize).collect();
+                Kind::List { offsets, children: vec![Self::new(list.values())?] }
+            }
+            Map(..) => {
+                let map = array.as_map();
+                let offsets = map.offsets().iter().map(|&offset| offset as usize).collect();
+                Kind::List {
+                    offsets,
+                    children: vec![Self::new(map.keys())?, Self::new(map.values())?],
+                }
+            }
+            Struct(fields) => {
+                let children = fields.iter().zip(array.as_struct().columns());
+                Kind::Struct(
+                    children
+                        .map(|(field, child)| Ok((field.name().clone(), Self::new(child)?)))
+                        .collect::<Result<_, ArrowError>>()?,
+                )
+            }
+            Union(..) => {
+                return Err(ArrowError::InvalidArgumentError(
+                    "union types are not supported".into(),
+                ));
+            }
+            _ => Kind::Scalar(widen(array)),
+        };
+        // A NullArray's length costs it nothing, so it may claim any.
+        let nulls = if array.data_type().is_null() { None } else { array.nulls().cloned() };
+        Ok(Self { nulls, kind })
+    }
+
+    /// Notes which strings are JSON, given the column that the array is from.
+    #[must_use]
+    pub fn of_column(mut self, column_type: &ColumnType) -> Self {
+        let typed = |(child, child_type): (Self, &ColumnType)| child.of_column(child_type);
+        self.kind = match self.kind {
+            Kind::Text(text) if *column_type == ColumnType::Json => Kind::Json(text),
+            Kind::List { offsets, children } => Kind::List {
+                offsets,
+                children: children.into_iter().zip(column_type.children()).map(typed).collect(),
+            },
+            Kind::Struct(fields) => {
+                let (names, children): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
+                Kind::Struct(
+                    names
+                        .into_iter()
+                        .zip(children.into_iter().zip(column_type.children()).map(typed))
+                        .collect(),
+                )
+            }
+            other => other,
+        };
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Roughly the bytes that these rows take in a column.
+    pub(super) fn size(&self, rows: Range<usize>) -> usize {
+        let own = rows.len().saturating_mul(SCALAR_SIZE);
+        let inner = match &self.kind {
+            Kind::Scalar(_) => 0,
+            Kind::Text(views) | Kind::Binary(views) | Kind::Json(views) => {
+                views.views()[rows].iter().map(|&view| view as u32 as usize).sum()
+            }
+            Kind::List { offsets, children } => children
+                .iter()
+                .map(|child| child.size(offsets[rows.start]..offsets[rows.end]))
+                .fold(0, usize::saturating_add),
+            Kind::Struct(fields) => fields
+                .iter()
+                .map(|(_, child)| child.size(rows.clone()))
+                .fold(0, usize::saturating_add),
+        };
+        own.saturating_add(inner)
+    }
+
+    /// After an error, truncate the column.
+    pub(crate) fn append_to(
+        &self,
+        column: &mut ColumnBuilder,
+        rows: Range<usize>,
+        rules: &Rules,
+    ) -> Result<(), Cause> {
+        match (&self.kind, &column.column_type) {
+            (Kind::Scalar(array), _) => self.append_scalars(array, column, rows, rules),
+            (Kind::Text(views), _) => self.each(column, rows, rules, |column, row| {
+                Some(column.push_text(views.value(row), rules))
+            }),
+            (Kind::Binary(views), ColumnType::Binary { .. }) => {
+                self.each(column, rows, rules, |column, row| {
+                    Some(column.push_bytes(views.value(row), rules))
+                })
+            }
+            // Some writers do not mark their strings as such.
+            (Kind::Binary(views), _) => self.each(column, rows, rules, |column, row| {
+                Some(match simdutf8::basic::from_utf8(views.value(row)) {
+                    Ok(text) => column.push_text(text.as_bytes(), rules),
+                    Err(_) => column.push_misfit("not valid UTF-8", None, rules),
+                })
+            }),
+            (Kind::List { offsets, children }, ColumnType::Array(_) | ColumnType::Map(..))
+                if children.len() == column.children.len() =>
+            {
+                self.each(column, rows, rules, |column, row| {
+                    let mut pairs = children.iter().zip(&mut column.children);
+                    let appended = pairs.try_for_each(|(child, into)| {
+                        child.append_to(into, offsets[row]..offsets[row + 1], rules)
+                    });
+                    Some(appended.and_then(|()| column.end_list()))
+                })
+            }
+            (Kind::Struct(fields), ColumnType::Struct(_)) => {
+                let targets: Vec<_> =
+                    fields.iter().map(|(name, _)| column.field_named(name.as_bytes())).collect();
+                self.each(column, rows, rules, |column, row| {
+                    let count = column.len();
+                    let appended =
+                        fields.iter().zip(&targets).try_for_each(|((_, child), target)| {
+                            let into = target
+                                .map(|field| &mut column.children[field])
+                                .filter(|into| into.len() == count);
+                            child.append_to(into.ok_or(NO_SUCH_FIELD)?, row..row + 1, rules)
+                        });
+                    Some(appended.map(|()| column.end_struct()))
+                })
+            }
+            _ => self.each(column, rows, rules, |_, _| None),
+        }
+    }
+
+    fn append_scalars(
+        &self,
+        array: &ArrayRef,
+        column: &mut ColumnBuilder,
+        rows: Range<usize>,
+        rules: &Rules,
+    ) -> Result<(), Cause> {
+        // In UTC, an instant and a wall-clock time are the same number.
+        let is_same_clock =
+            |zone: &Option<_>, is_instant| zone.is_some() == is_instant || rules.zone.is_none();
+        let is_time = |micros: i64| MICROS_RANGE.contains(&micros);
+        match (array.data_type(), &column.column_type) {
+            (DataType::Int64, _) if column.is_integer => {
+                let values = array.as_primitive::<Int64Type>().values();
+                self.each(column, rows, rules, |column, row| {
+                    Some(column.push_integer(Ok(values[row]), b"0", rules))
+                })
+            }
+            (DataType::Float64, ColumnType::Double) => {
+                self.copy::<Float64Type>(array, column, rows, rules, |_| true)
+            }
+            (DataType::Float32, ColumnType::Float) => {
+                self.copy::<Float32Type>(array, column, rows, rules, |_| true)
+            }
+            (DataType::Date32, ColumnType::Date) => {
+                self.copy::<Date32Type>(array, column, rows, rules, |days| {
+                    is_time(i64::from(days).saturating_mul(MICROS_PER_DAY))
+                })
+            }
+            (
+                DataType::Timestamp(TimeUnit::Microsecond, zone),
+                to @ (ColumnType::DateTime | ColumnType::Timestamp),
+            ) if is_same_clock(zone, *to == ColumnType::Timestamp) => {
+                self.copy::<TimestampMicrosecondType>(array, column, rows, rules, is_time)
+            }
+            (&DataType::Decimal128(_, from), &ColumnType::Decimal { precision, scale })
+                if from == scale as i8 =>
+            {
+                let limit = 10_u128.pow(precision.into());
+                self.copy::<Decimal128Type>(array, column, rows, rules, |digits| {
+                    digits.unsigned_abs() < limit
+                })
+            }
+            (DataType::Boolean, ColumnType::Boolean) => {
+                let values = array.as_boolean().values();
+                self.each(column, rows, rules, |column, row| {
+                    column.data.push(values.value(row).into());
+                    Some(Ok(()))
+                })
+            }
+            _ => self.each(column, rows, rules, |_, _| None),
+        }
+    }
+
+    fn copy<T: ArrowPrimitiveType>(
+        &self,
+        array: &ArrayRef,
+        column: &mut ColumnBuilder,
+        rows: Range<usize>,
+        rules: &Rules,
+        fits: impl Fn(T::Native) -> bool,
+    ) -> Result<(), Cause> {
+        let values = array.as_primitive::<T>().values();
+        self.each(column, rows, rules, |column, row| {
+            fits(values[row])
+                .then(|| column.data.extend_from_slice(values[row].to_byte_slice()))
+                .map(Ok)
+        })
+    }
+
+    /// Adds each row by `push` or, where that declines, by way of its text.
+    #[inline(always)]
+    fn each(
+        &self,
+        column: &mut ColumnBuilder,
+        rows: Range<usize>,
+        rules: &Rules,
+        mut push: impl FnMut(&mut ColumnBuilder, usize) -> Option<Result<(), Cause>>,
+    ) -> Result<(), Cause> {
+        for row in rows {
+            match self.is_null(row) {
+                true => column.push_null(),
+                false => push(column, row).unwrap_or_else(|| self.push_as_text(column, row, rules)),
+            }?;
+        }
+        Ok(())
+    }
+
+    fn push_as_text(
+        &self,
+        column: &mut ColumnBuilder,
+        row: usize,
+        rules: &Rules,
+    ) -> Result<(), Cause> {
+        let mut text = Vec::new();
+        match self.write(row, column.column_type == ColumnType::Json, &mut text) {
+            Ok(true) => column.push_text(&text, rules),
+            Ok(false) => column.push_null(),
+            Err(_) => column.push_misfit("out of range", None, rules),
+        }
+    }
+}
+
+/// Where the wider type cannot hold every value, the array stays as it is.
+fn widen(array: &ArrayRef) -> ArrayRef {
+    use DataType::*;
+    let utc = |zone: &Option<_>| zone.as_ref().map(|_| "+00:00".into());
+    let wide_type = match array.data_type() {
+        integer if integer.is_integer() => Int64,
+        Float16 => Float32,
+        &(Decimal32(precision, scale) | Decimal64(precision, scale)) => {
+            Decimal128(precision, scale)
+        }
+        Date64 => Timestamp(TimeUnit::Microsecond, None),
+        Timestamp(TimeUnit::Nanosecond, zone) if has_nanoseconds(array) => {
+            Timestamp(TimeUnit::Nanosecond, utc(zone))
+        }
+        Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, utc(zone)),
+        _ => return array.clone(),
+    };
+    cast(array, &wide_type).unwrap_or_else(|_| array.clone())
+}
+
+fn has_nanoseconds(array: &ArrayRef) -> bool {
+    let times = array.as_primitive::<arrow_array::types::TimestampNanosecondType>();
+    times.iter().flatten().any(|nanos| nanos % 1000 != 0)
+}

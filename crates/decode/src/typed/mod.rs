@@ -1,0 +1,198 @@
+//! Bodies that have types of their own: Arrow and Parquet.
+//!
+//! A value of the column's own type is copied. Any other goes by way of its text, so that one set
+//! of rules decides what fits, whatever the format.
+
+mod arrow_stream;
+mod cells;
+mod parquet_batches;
+mod render;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+pub use self::arrow_stream::ArrowStream;
+pub use self::cells::Cells;
+pub use self::parquet_batches::ParquetBatches;
+use crate::error::Fault;
+use crate::expr::Cell;
+use crate::plan::{Binder, Binding, Plan};
+use crate::rows::{Origin, Rows};
+use crate::transform::push_cell;
+use crate::{DecodeError, ROW_SIZE_MAX};
+
+/// The most bytes of values that one step takes, unless they are one row's.
+const STEP_SIZE_MAX: usize = 2 << 20;
+
+/// Rows that were read from Arrow or Parquet, ready for [`crate::Decoder::decode_batch`].
+pub struct TypedBatch {
+    schema: SchemaRef,
+    columns: Vec<Cells>,
+    rows: usize,
+}
+
+impl TypedBatch {
+    fn new(batch: &RecordBatch) -> Result<Self, DecodeError> {
+        let columns = batch.columns().iter().map(Cells::new).collect::<Result<_, _>>()?;
+        Ok(Self { schema: batch.schema(), columns, rows: batch.num_rows() })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub(crate) fn row_as_json(&self, row: usize) -> Vec<u8> {
+        let mut json = Vec::new();
+        let names = self.schema.fields().iter().map(|field| field.name().as_str());
+        Cells::write_json_object(names.zip(&self.columns), row, &mut json);
+        json
+    }
+}
+
+/// The readers of both formats trust their input in places, and panic where it is corrupt.
+fn read_untrusted<T>(
+    format: &str,
+    read: impl FnOnce() -> Result<T, DecodeError>,
+) -> Result<T, DecodeError> {
+    let outcome = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or(Err(DecodeError::Unreadable("it is corrupt".into())));
+    outcome.map_err(|error| {
+        DecodeError::Unreadable(format!("cannot read the body as {format}: {error}"))
+    })
+}
+
+/// Where one column's values come from.
+pub(crate) enum Feed<'a> {
+    Cells(&'a Cells),
+    Values(&'a [Cell<'a>]),
+    Default,
+}
+
+impl Feed<'_> {
+    fn append(
+        &self,
+        rows: &mut Rows,
+        column: usize,
+        mut range: Range<usize>,
+    ) -> Result<(), Box<Fault>> {
+        match self {
+            Self::Cells(cells) => {
+                let appended =
+                    cells.append_to(&mut rows.columns.builders[column], range.clone(), &rows.rules);
+                // Only the fault of a single row is reported.
+                appended.map_err(|cause| {
+                    rows.fault(column, cells.text(range.start).as_deref().map(str::as_bytes), cause)
+                })
+            }
+            Self::Values(values) => {
+                values[range].iter().try_for_each(|cell| push_cell(rows, column, cell))
+            }
+            Self::Default => range.try_for_each(|_| rows.push_default(column)),
+        }
+    }
+}
+
+/// Adds rows column by column or, if some are bad, row by row. `describe` gives a row's line and
+/// its text.
+pub(crate) fn append_rows(
+    rows: &mut Rows,
+    feeds: &[Feed<'_>],
+    range: Range<usize>,
+    describe: impl Fn(usize) -> (u64, Vec<u8>),
+) {
+    let append = |rows: &mut Rows, range: Range<usize>| {
+        feeds
+            .iter()
+            .enumerate()
+            .try_for_each(|(column, feed)| feed.append(rows, column, range.clone()))?;
+        rows.columns.rows += range.len();
+        Ok::<_, Box<Fault>>(())
+    };
+    if range.is_empty() || append(rows, range.clone()).is_ok() {
+        return;
+    }
+    rows.undo();
+    for row in range {
+        if let Err(fault) = append(rows, row..row + 1) {
+            let (line, raw) = describe(row);
+            rows.reject(*fault, line, raw);
+        }
+    }
+}
+
+pub(crate) struct TypedParser {
+    binder: Binder,
+    /// For each column, the batch's column that feeds it. All batches of a body have one schema.
+    feeders: Option<Vec<Option<usize>>>,
+    rows_before: u64,
+}
+
+impl TypedParser {
+    pub fn new(plan: &Plan) -> Self {
+        Self { binder: Binder::new(plan), feeders: None, rows_before: 0 }
+    }
+
+    pub fn start(&mut self) {
+        (self.feeders, self.rows_before) = (None, 0);
+    }
+
+    fn bind(&self, batch: &TypedBatch, column_count: usize) -> Result<Vec<Option<usize>>, String> {
+        let names: Vec<_> =
+            batch.schema.fields().iter().map(|field| field.name().clone()).collect();
+        let mut feeders = vec![None; column_count];
+        for (index, binding) in self.binder.bind(&names)?.into_iter().enumerate() {
+            match binding {
+                Binding::Column(column) => feeders[column] = Some(index),
+                Binding::Blank => return Err(format!("column {} has no name", index + 1)),
+                Binding::Dropped => {}
+            }
+        }
+        Ok(feeders)
+    }
+
+    /// Takes rows from the start of `range`, and returns how many. A row's number is its line.
+    pub fn parse(
+        &mut self,
+        batch: &TypedBatch,
+        mut range: Range<usize>,
+        rows: &mut Rows,
+    ) -> Result<usize, DecodeError> {
+        if self.feeders.is_none() {
+            self.feeders =
+                Some(self.bind(batch, rows.columns.builders.len()).map_err(DecodeError::Options)?);
+        }
+        // Dictionaries and views let a small batch stand for any amount of text.
+        let size = |range: &Range<usize>| {
+            batch
+                .columns
+                .iter()
+                .map(|cells| cells.size(range.clone()))
+                .fold(0, usize::saturating_add)
+        };
+        while range.len() > 1 && size(&range) > STEP_SIZE_MAX {
+            range.end -= range.len() / 2;
+        }
+        if range.len() == 1 && size(&range) > ROW_SIZE_MAX {
+            return Err(DecodeError::row_too_long(self.rows_before + 1));
+        }
+        let feed = |feeder: &Option<usize>| {
+            feeder.map_or(Feed::Default, |index| Feed::Cells(&batch.columns[index]))
+        };
+        let feeds: Vec<_> = self.feeders.iter().flatten().map(feed).collect();
+        let line = |row: usize| self.rows_before + 1 + (row - range.start) as u64;
+        let first_bad_row = rows.bad_rows.len();
+        append_rows(rows, &feeds, range.clone(), |row| (line(row), batch.row_as_json(row)));
+        if let Some(origins) = &mut rows.origins {
+            let mut bad_lines =
+                rows.bad_rows[first_bad_row..].iter().map(|bad_row| bad_row.line).peekable();
+            let good_rows = range.clone().filter(|&row| bad_lines.next_if_eq(&line(row)).is_none());
+            origins.extend(good_rows.map(|row| Origin { line: line(row), span: row..row }));
+        }
+        self.rows_before += range.len() as u64;
+        Ok(range.len())
+    }
+}

@@ -1,0 +1,82 @@
+//! Where one table's rows go as they are decoded.
+//!
+//! Few rows become a block for the log. Many are encoded as they arrive, straight into the file
+//! that the table will keep, and the log only names that file.
+
+use std::sync::Arc;
+
+use millrace_core::Content;
+use millrace_decode::Decoder;
+use millrace_schema::Table;
+
+use super::{Addition, Refusal};
+use crate::messages::ToCoordinator;
+use crate::shard::Shard;
+use crate::sink::{PartWriter, SinkError};
+
+/// Rows of this size are staged. Below it they would make a file too small to be worth keeping.
+pub(super) const STAGED_SIZE_MIN: usize = 4 << 20;
+
+pub(super) struct Output {
+    pub table: Arc<Table>,
+    pub decoder: Box<Decoder>,
+    staging: Option<Box<dyn PartWriter>>,
+}
+
+fn cannot_stage(error: impl Into<SinkError>) -> Refusal {
+    Refusal::Unavailable(format!("cannot store the rows: {}", error.into()))
+}
+
+impl Output {
+    pub fn new(table: Arc<Table>, decoder: Box<Decoder>) -> Self {
+        Self { table, decoder, staging: None }
+    }
+
+    /// Whether the rows are too many for the log.
+    pub fn is_large(&mut self, shard: &Shard) -> bool {
+        let inline_size_max = STAGED_SIZE_MIN.min(shard.context.config.segment_size() / 4);
+        self.staging.is_some() || self.decoder.columns().byte_size() > inline_size_max
+    }
+
+    /// Encodes the rows so far. Returns their size.
+    pub async fn stage(&mut self, shard: &Shard) -> Result<usize, Refusal> {
+        let writer = self.staging.get_or_insert_with(|| shard.context.sink.writer(&self.table));
+        let columns = self.decoder.columns();
+        let size = columns.byte_size();
+        if columns.rows() > 0 {
+            writer
+                .write(columns.take_batch().map_err(cannot_stage)?)
+                .await
+                .map_err(cannot_stage)?;
+        }
+        Ok(size)
+    }
+
+    /// The table changes only now that the load is known to be good.
+    async fn add_columns(&mut self, shard: &Shard) -> Result<(), Refusal> {
+        let (id, wanted) = (self.table.id, self.decoder.added_columns().to_vec());
+        let answer = shard
+            .context
+            .coordinator
+            .call(|reply| ToCoordinator::AddColumns(id, wanted, reply))
+            .await;
+        self.table = answer.map_err(|_| Refusal::stopping())?.map_err(Refusal::Unavailable)?;
+        for column in self.decoder.added_columns() {
+            let added = self.table.spec.columns.iter().find(|each| each.name == column.name);
+            column.id = added.expect("the coordinator has added it").id;
+        }
+        Ok(())
+    }
+
+    /// If the output is large, all rows must have been staged.
+    pub async fn finish(&mut self, shard: &Shard) -> Result<Addition, Refusal> {
+        if !self.decoder.added_columns().is_empty() {
+            Box::pin(self.add_columns(shard)).await?;
+        }
+        let content = match &mut self.staging {
+            Some(writer) => Content::Staged(writer.finish().await.map_err(cannot_stage)?),
+            None => Content::Rows(self.decoder.columns().take_block()),
+        };
+        Ok(Addition { table: self.table.id, schema_version: self.table.schema_version, content })
+    }
+}
