@@ -80,12 +80,15 @@ def check_rows(found: int, source: Input) -> None:
 
 
 def stream_load(server: servers.Server, source: Input, copies: int = 1) -> float:
-    """Sends the file as one body, `copies` times over, to a new table. Returns the seconds taken."""
+    """Sends the file as one body, `copies` times over, to a new table. Returns the seconds."""
     columns = ", ".join(f"{name} {type}" for name, type in source.columns.items())
     servers.sql(server, f"CREATE DATABASE d; CREATE TABLE d.t ({columns})")
     size = source.file.stat().st_size * copies
     headers = {"Authorization": "Basic cm9vdDo=", "Content-Length": str(size), **source.headers}
-    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection, source.file.open("rb") as body:
+    with (
+        closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection,
+        source.file.open("rb") as body,
+    ):
         started = time.perf_counter()
         connection.request("PUT", "/api/d/t/_stream_load", headers=headers)
         for _ in range(copies):
@@ -102,7 +105,9 @@ def with_millrace(source: Input) -> tuple[float, int]:
     """Like each function below, returns the seconds taken and the bytes of Parquet written."""
     with servers.millrace() as server:
         seconds = stream_load(server, source)
-        return seconds, sum(file.stat().st_size for file in server.folder.glob("*/tables/d/t/*.parquet"))
+        return seconds, sum(
+            file.stat().st_size for file in server.folder.glob("*/tables/d/t/*.parquet")
+        )
 
 
 def with_clickhouse(source: Input, target: str, read_back: str) -> float:

@@ -28,7 +28,9 @@ def cpu_seconds(server: servers.Server) -> float:
 
 
 def peak_memory_mib(server: servers.Server) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0]) / 1024
+    return (
+        int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0]) / 1024
+    )
 
 
 def measure_large_body(figures: Figures, seconds: int) -> None:

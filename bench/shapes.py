@@ -10,7 +10,13 @@ import polars as pl
 import pyarrow as pa
 
 WIDE_COLUMNS = 100
-TYPES: dict[object, str] = {pl.Int64: "BIGINT", pl.Int32: "INT", pl.Float64: "DOUBLE", pl.String: "STRING", pl.Datetime: "DATETIME"}
+TYPES: dict[object, str] = {
+    pl.Int64: "BIGINT",
+    pl.Int32: "INT",
+    pl.Float64: "DOUBLE",
+    pl.String: "STRING",
+    pl.Datetime: "DATETIME",
+}
 
 
 def narrow(folder: Path, rows: int) -> pl.DataFrame:
@@ -22,8 +28,13 @@ def narrow(folder: Path, rows: int) -> pl.DataFrame:
 def wide(events: pl.DataFrame) -> pl.DataFrame:
     """The same values, side by side instead of below each other."""
     rows = events.height * events.width // WIDE_COLUMNS * 9 // 10
-    columns = [events[:, index % events.width].slice(index // events.width * rows, rows) for index in range(WIDE_COLUMNS)]
-    return pl.DataFrame([column.alias(f"{column.name}_{index}") for index, column in enumerate(columns)])
+    columns = [
+        events[:, index % events.width].slice(index // events.width * rows, rows)
+        for index in range(WIDE_COLUMNS)
+    ]
+    return pl.DataFrame(
+        [column.alias(f"{column.name}_{index}") for index, column in enumerate(columns)]
+    )
 
 
 def with_escapes(frame: pl.DataFrame) -> pl.DataFrame:
@@ -48,7 +59,12 @@ def inputs(folder: Path, rows: int) -> Iterator[bulk.Input]:
         escaped = with_escapes(frame)
         shapes: list[tuple[str, str, str, Callable[..., object]]] = [
             ("JSON", "json", "JSONEachRow", frame.write_ndjson),
-            ("JSON, keys shuffled", "json", "JSONEachRow", lambda to, of=frame: write_shuffled(of, to)),
+            (
+                "JSON, keys shuffled",
+                "json",
+                "JSONEachRow",
+                lambda to, of=frame: write_shuffled(of, to),
+            ),
             ("JSON, escapes", "json", "JSONEachRow", escaped.write_ndjson),
             ("CSV", "csv", "CSV", lambda to, of=frame: of.write_csv(to, include_header=False)),
             ("CSV with names, quotes", "csv_with_names", "CSVWithNames", escaped.write_csv),
@@ -58,7 +74,9 @@ def inputs(folder: Path, rows: int) -> Iterator[bulk.Input]:
         for title, format, clickhouse_format, write in shapes:
             write(file)
             headers = {"format": format, "column_separator": ","}
-            yield bulk.Input(f"{title}, {width}", file, frame.height, columns, headers, clickhouse_format)
+            yield bulk.Input(
+                f"{title}, {width}", file, frame.height, columns, headers, clickhouse_format
+            )
 
 
 def write_arrow(frame: pl.DataFrame, file: Path) -> None:

@@ -7,8 +7,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-RECORD = b'{"a":"x\\u00e9","b":1,"c":"2024-01-02 03:04:05.6+01","d":1.5,"g":[{"b":{"1":true}}],"z":[]}'
-TEXTS = [b"x", b"-1e2", b"1/2/2024 1:04 PM", b"0.5", b"1e3", b"[1]", b'[{"a":"3 Jan 2024"}]', b"0a", b"20240102"]
+RECORD = (
+    b'{"a":"x\\u00e9","b":1,"c":"2024-01-02 03:04:05.6+01","d":1.5,"g":[{"b":{"1":true}}],"z":[]}'
+)
+TEXTS = [
+    b"x",
+    b"-1e2",
+    b"1/2/2024 1:04 PM",
+    b"0.5",
+    b"1e3",
+    b"[1]",
+    b'[{"a":"3 Jan 2024"}]',
+    b"0a",
+    b"20240102",
+]
 FUNCTIONS = """round(d, 1) * b / 3 % 2 DIV e; lpad(a, b + 9, '0') LIKE '%h_'; pow(b, 2) IN (1, NULL)
     CASE WHEN b BETWEEN 1 AND 2 THEN substr(a, -1, 2) ELSE split_part(a, 'h', 2) END; $.g[0]."a"
     date_add(c, INTERVAL b MONTH); date_trunc('week', i); from_unixtime(b, '%Y-%c %f'); floor(e)
@@ -17,8 +29,15 @@ FUNCTIONS = """round(d, 1) * b / 3 % 2 DIV e; lpad(a, b + 9, '0') LIKE '%h_'; po
 
 
 def arrow_stream() -> bytes:
-    columns = {"a": pa.array(["x", None]).dictionary_encode(), "b": [1, 2], "c": [datetime(2024, 1, 1)] * 2}
-    table, sink = pa.table({**columns, "f": [[1], []], "g": [[{"a": "2024-01-01"}], None]}), io.BytesIO()
+    columns = {
+        "a": pa.array(["x", None]).dictionary_encode(),
+        "b": [1, 2],
+        "c": [datetime(2024, 1, 1)] * 2,
+    }
+    table, sink = (
+        pa.table({**columns, "f": [[1], []], "g": [[{"a": "2024-01-01"}], None]}),
+        io.BytesIO(),
+    )
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
@@ -27,19 +46,22 @@ def arrow_stream() -> bytes:
 SEEDS = {
     "arrow": [arrow_stream()],
     "block": [b"\x01\x02\x00\x08\x01\x00\x01\x01\x00\x00\x00x\x01\x07\x01\x00\x04\x07\x00\x00\x00"],
-    "csv": [bytes([0x90, index]) + text + b"\n" for index, text in enumerate(TEXTS)] + [b'\x81\x0fa|b\r\n"x""y"|1\n'],
+    "csv": [bytes([0x90, index]) + text + b"\n" for index, text in enumerate(TEXTS)]
+    + [b'\x81\x0fa|b\r\n"x""y"|1\n'],
     "expression": [text.strip().encode() for text in FUNCTIONS.replace("\n", ";").split(";")],
     "file_layout": [b'Title\r\n\r\na;b\r\n1;"2"\r\n'],
     "frame": [b"MR"],
     "http": [
-        b'Transfer-Encoding: chunked\r\nIdempotency-Key: k\r\n\r\n2;x\r\n{}\r\n0\r\nT: v\r\n\r\n',
+        b"Transfer-Encoding: chunked\r\nIdempotency-Key: k\r\n\r\n2;x\r\n{}\r\n0\r\nT: v\r\n\r\n",
         b"format: csv\r\ncolumn_separator: \\x2c\r\nwhere: b > 0\r\nContent-Length: 3\r\n\r\nx,1",
-        b"Content-Encoding: gzip\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n\x1f\x8bGET / HTTP/1.0\r\n\r\n",
+        b"Content-Encoding: gzip\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n\x1f\x8b"
+        b"GET / HTTP/1.0\r\n\r\n",
     ],
     "json": [b"\x20" + RECORD, b"\x61[" + RECORD + b"]", b'\x27{"a":[[' + RECORD + b"]]}"],
     "log": [b"\x00\x01\x20\xff"],
     "sql": [
-        b"CREATE TABLE t (a DECIMAL(9,2) NOT NULL DEFAULT '1' COMMENT 'c', b ARRAY<STRUCT<c MAP<INT,JSON>>>) "
+        b"CREATE TABLE t (a DECIMAL(9,2) NOT NULL DEFAULT '1' COMMENT 'c', "
+        b"b ARRAY<STRUCT<c MAP<INT,JSON>>>) "
         b"DUPLICATE KEY(a) PARTITION BY (a) PROPERTIES ('unknown_fields' = 'add'); SHOW TABLES"
     ],
 }

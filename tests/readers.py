@@ -8,8 +8,15 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 
+def as_frame(table):
+    """Each reader has its own name for UTC."""
+    return pl.from_arrow(table).with_columns(
+        pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC")
+    )
+
+
 def with_deltalake(path):
-    return pl.from_arrow(pa.table(DeltaTable(str(path)).to_pyarrow_table(engine="datafusion")))
+    return as_frame(pa.table(DeltaTable(str(path)).to_pyarrow_table(engine="datafusion")))
 
 
 def with_polars(path):
@@ -18,7 +25,7 @@ def with_polars(path):
 
 def with_chdb(path, where="true"):
     query = f"select * from deltaLakeLocal('{path}') where {where}"
-    return pl.from_arrow(chdb.query(query, "ArrowTable"))
+    return as_frame(chdb.query(query, "ArrowTable"))
 
 
 READERS = [with_deltalake, with_polars, with_chdb]

@@ -112,7 +112,8 @@ def test_nested_types_reach_every_reader(node, format):
         body = [plain, {"id": 2}] if format == "json" else "\t".join(fields) + "\n2" + "\t\\N" * 6
     node.must_load("db.t", body, format=format)
     for reader in READERS:
-        first, second = reader(path).sort("id").to_dicts()
+        # chdb hands bytes to Arrow as a string.
+        first, second = reader(path).cast({"raw": pl.Binary}).sort("id").to_dicts()
         first["place"]["at"] = first["place"]["at"].replace(tzinfo=None)
         if isinstance(first["tags"], list):
             first["tags"] = {pair["key"]: pair["value"] for pair in first["tags"]}

@@ -101,6 +101,7 @@ def test_create_keeps_codes_and_considers_every_row_of_every_file(node):
     run = load(node, "b.csv", "zip,n,at,extra\n00123,1.5,,true\n", "a.csv", "--create")
     types = [row[1] for row in node.sql("DESC db.t")["Rows"]]
     assert types == ["STRING", "DOUBLE", "DATETIME", "BOOLEAN"], run.stderr
+    assert run.stderr.startswith('note: the column "zip" is STRING because of "00123"')
     assert column(node.table_path("db.t"), "zip")[:2] == ["00123", "12345"]
 
 

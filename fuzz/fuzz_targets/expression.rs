@@ -7,7 +7,10 @@ const BODY: &[u8] = br#"{"a":"h\u00e9","b":-7,"c":"9999-12-31 23:59:59","d":0.5,
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let table = millrace_fuzz::table("extra");
-    let plain = Options { timezone: Some("Asia/Tokyo".into()), ..Options::new(Format::Json(JsonOptions::default())) };
+    let plain = Options {
+        timezone: Some("Asia/Tokyo".into()),
+        ..Options::new(Format::Json(JsonOptions::default()))
+    };
     let rooted = Format::Json(JsonOptions { root: Some(text.into()), ..JsonOptions::default() });
     for options in [
         Options { columns: Some(format!("a = {text}")), ..plain.clone() },

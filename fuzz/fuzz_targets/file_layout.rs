@@ -8,7 +8,10 @@ mod layout;
 libfuzzer_sys::fuzz_target!(|sample: &[u8]| {
     for columns in [None, Some(&["a".to_owned(), "b".to_owned()][..])] {
         if let Ok(Some(dialect)) = layout::Dialect::detect(sample, None, columns) {
-            assert!(dialect.header_offset < sample.len() && dialect.lines_above <= dialect.header_offset);
+            assert!(
+                dialect.header_offset < sample.len()
+                    && dialect.lines_above <= dialect.header_offset
+            );
         }
     }
 });

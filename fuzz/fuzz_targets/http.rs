@@ -8,10 +8,12 @@ use std::sync::LazyLock;
 use millrace_node::{Config, Node};
 
 const AUTHORIZATION: &str = "Authorization: Basic cm9vdDo=\r\n";
-const DDL: &str = "CREATE DATABASE d; CREATE TABLE d.t (a STRING, b INT) PROPERTIES ('commit_interval_ms' = '0')";
+const DDL: &str =
+    "CREATE DATABASE d; CREATE TABLE d.t (a STRING, b INT) PROPERTIES ('commit_interval_ms' = '0')";
 
 fn exchange(address: SocketAddr, request: &[u8]) -> Vec<u8> {
-    let (mut connection, mut reply) = (TcpStream::connect(address).expect("the node is up"), Vec::new());
+    let (mut connection, mut reply) =
+        (TcpStream::connect(address).expect("the node is up"), Vec::new());
     let _ = connection.write_all(request).and_then(|()| connection.shutdown(Shutdown::Write));
     let _ = connection.read_to_end(&mut reply);
     reply
@@ -22,7 +24,10 @@ static NODE: LazyLock<(Node, tempfile::TempDir)> = LazyLock::new(|| {
     (config.data_dir, config.shards) = (folder.path().into(), Some(1));
     config.http.set_port(0);
     let node = Node::start(&config).expect("the node starts");
-    let create = format!("POST /api/sql HTTP/1.1\r\n{AUTHORIZATION}Content-Length: {}\r\n\r\n{DDL}", DDL.len());
+    let create = format!(
+        "POST /api/sql HTTP/1.1\r\n{AUTHORIZATION}Content-Length: {}\r\n\r\n{DDL}",
+        DDL.len()
+    );
     exchange(node.http_address(), create.as_bytes());
     (node, folder)
 });

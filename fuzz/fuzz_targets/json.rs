@@ -12,7 +12,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         paths: flag(2).then(|| r#"["$", "$.b", "$.a[1].c"]"#.into()),
         survives_broken_lines: flag(3),
     };
-    let options = Options { filter: flag(4).then(|| "b IS NULL".into()), strict: flag(5), ..Options::new(Format::Json(json)) };
+    let options = Options {
+        filter: flag(4).then(|| "b IS NULL".into()),
+        strict: flag(5),
+        ..Options::new(Format::Json(json))
+    };
     let table = millrace_fuzz::table(["extra", "add", "refuse", "ignore"][usize::from(flags >> 6)]);
     millrace_fuzz::decode_whole_and_split(&table, &options, body);
 });

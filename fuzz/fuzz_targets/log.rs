@@ -21,7 +21,11 @@ impl Disk for &Memory {
     }
 
     fn read(&self, name: &str, out: &mut Vec<u8>) -> io::Result<()> {
-        self.0.borrow().get(name).map(|file| out.clone_from(file)).ok_or(io::ErrorKind::NotFound.into())
+        self.0
+            .borrow()
+            .get(name)
+            .map(|file| out.clone_from(file))
+            .ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
@@ -63,7 +67,8 @@ fn write_five_records(disk: &Memory) -> Result<(), LogError> {
         writer.append(&record(stamp));
         while let Some(group) = writer.poll_group() {
             let mut files = disk.0.borrow_mut();
-            files.entry(group.segment.to_string()).or_default()[group.offset..][..BLOCK_SIZE].copy_from_slice(&group.bytes);
+            files.entry(group.segment.to_string()).or_default()[group.offset..][..BLOCK_SIZE]
+                .copy_from_slice(&group.bytes);
         }
     }
     Ok(())
@@ -80,7 +85,9 @@ libfuzzer_sys::fuzz_target!(|edits: &[u8]| {
             _ => {}
         }
     }
-    let recover = |mut archive: Archive<&Memory>| archive.recover(&positions, Stamp(9)).and_then(|()| archive.read_unpublished(&positions));
+    let recover = |mut archive: Archive<&Memory>| {
+        archive.recover(&positions, Stamp(9)).and_then(|()| archive.read_unpublished(&positions))
+    };
     if let Ok(records) = open(&disk).and_then(recover) {
         assert!(records.iter().zip(1..).all(|(found, stamp)| *found == record(stamp)));
     }

@@ -8,7 +8,10 @@ libfuzzer_sys::fuzz_target!(|sql: &str| {
         if let Statement::CreateTable { spec, .. } = statement {
             let _ = millrace_decode::check_defaults(&spec);
             let again = parse(&spec.to_string(), None).expect("printed DDL parses");
-            assert_eq!(again, [Statement::CreateTable { spec, if_not_exists: false, notes: Vec::new() }]);
+            assert_eq!(
+                again,
+                [Statement::CreateTable { spec, if_not_exists: false, notes: Vec::new() }]
+            );
         }
     }
 });

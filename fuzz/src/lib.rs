@@ -10,14 +10,21 @@ pub fn table(unknown_fields: &str) -> TableSpec {
          g ARRAY<STRUCT<a DATE, b MAP<INT,BOOLEAN>>>, h VARBINARY, i TIMESTAMP) \
          PROPERTIES ('unknown_fields' = '{unknown_fields}')"
     );
-    let Ok(Some(Statement::CreateTable { spec, .. })) = millrace_schema::parse(&sql, None).map(|mut all| all.pop()) else {
+    let Ok(Some(Statement::CreateTable { spec, .. })) =
+        millrace_schema::parse(&sql, None).map(|mut all| all.pop())
+    else {
         unreachable!("the statement is valid");
     };
     spec
 }
 
 /// The rows as a block and the lines of the bad rows, or `None` if the body is refused.
-fn decode(table: &TableSpec, options: &Options, body: &[u8], piece_size: usize) -> Option<(Vec<u8>, Vec<u64>)> {
+fn decode(
+    table: &TableSpec,
+    options: &Options,
+    body: &[u8],
+    piece_size: usize,
+) -> Option<(Vec<u8>, Vec<u64>)> {
     let mut decoder = Decoder::new(table, options).ok()?;
     decoder.start(0);
     let (mut start, mut end, mut bad_lines) = (0, piece_size.min(body.len()), Vec::new());

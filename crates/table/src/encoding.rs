@@ -13,16 +13,19 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-const SAMPLE_ROWS: usize = 2048;
+const SAMPLE_ROWS: usize = 4096;
 /// Small enough to stay in the core's cache from encoding to compression, and to keep each pause
 /// of the shard short.
-const PAGE_SIZE: usize = 256 << 10;
+pub(crate) const PAGE_SIZE: usize = 256 << 10;
+/// With more distinct values than this in a column, the other encodings are faster and no larger.
+const DICTIONARY_VALUES_MAX: usize = 10_000;
 
 pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_created_by(concat!("millrace version ", env!("CARGO_PKG_VERSION")).into())
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
         .set_data_page_size_limit(PAGE_SIZE)
         .set_write_batch_size(4096);
     let sample = sample.slice(0, sample.num_rows().min(SAMPLE_ROWS));
@@ -40,21 +43,21 @@ pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
 /// The encoding for values that a dictionary would not suit.
 fn encoding_without_dictionary(values: &dyn Array) -> Option<Encoding> {
     if let Some(strings) = values.as_string_opt::<i32>() {
-        return seldom_repeat(strings.iter().flatten()).then_some(Encoding::DELTA_BYTE_ARRAY);
+        return outgrows_dictionary(strings.iter().flatten()).then_some(Encoding::DELTA_BYTE_ARRAY);
     }
     let width = values.data_type().primitive_width()?;
     let data = values.to_data();
     let cells = data.buffers()[0].chunks_exact(width).skip(data.offset()).take(data.len());
     let present = cells.enumerate().filter(|&(row, _)| data.is_valid(row)).map(|(_, cell)| cell);
-    seldom_repeat(present).then_some(match values.data_type() {
+    outgrows_dictionary(present).then_some(match values.data_type() {
         DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => Encoding::PLAIN,
         _ => Encoding::DELTA_BINARY_PACKED,
     })
 }
 
-/// True from about 10,000 distinct values in the column, for a full sample.
-fn seldom_repeat<T: Hash + Eq>(values: impl Iterator<Item = T>) -> bool {
+/// Judges by the birthday rule: n draws from d values repeat about n² / 2d times.
+fn outgrows_dictionary<T: Hash + Eq>(sample: impl Iterator<Item = T>) -> bool {
     let mut count = 0;
-    let distinct: HashSet<T> = values.inspect(|_| count += 1).collect();
-    distinct.len() * 10 >= count * 9 && count > 0
+    let distinct: HashSet<T> = sample.inspect(|_| count += 1).collect();
+    2 * DICTIONARY_VALUES_MAX * (count - distinct.len()) < count * count
 }

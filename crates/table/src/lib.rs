@@ -9,6 +9,7 @@ mod encoding;
 mod error;
 mod scan;
 mod stats;
+mod strings;
 #[cfg(test)]
 mod tests;
 

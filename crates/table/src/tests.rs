@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use millrace_core::{DatabaseId, Stamp, TableId};
 use millrace_schema::{Statement, Table};
@@ -122,4 +123,51 @@ fn no_commit_lands_behind_another_writers_checkpoint() {
         fs::remove_file(folder.path().join(format!("_delta_log/{version:020}.json"))).unwrap()
     });
     assert!(ours.commit(&table, &[], Stamp(9)).is_err());
+}
+
+#[test]
+fn strings_of_any_shape_read_back_through_the_library() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // Few values, then many, so that a dictionary overflows; and runs of NULLs or of none.
+        let batch = |random: &mut fastrand::Rng| {
+            let (variety, null_share) = (1 << random.u32(..22), [0, 0, 10, 100][random.usize(..4)]);
+            let prefix = "é/".repeat([0, 0, 3, 40][random.usize(..4)]);
+            let mut value = |_| {
+                let length = if random.u16(..2000) == 0 { 70_000 } else { random.usize(..2) * 17 };
+                let text = format!("{prefix}{:x}{}", random.u32(..variety), "\0".repeat(length));
+                (random.u8(..100) >= null_share)
+                    .then(|| if length == 17 && seed % 4 == 0 { String::new() } else { text })
+            };
+            let values: StringArray =
+                (0..[1, 9, 129, 12_000][seed as usize % 4]).map(&mut value).collect();
+            RecordBatch::try_from_iter_with_nullable([("s", Arc::new(values) as ArrayRef, true)])
+                .unwrap()
+        };
+        let batches: Vec<_> = (0..8).map(|_| batch(&mut random)).collect();
+        let (mut encoder, mut bytes) = (FileEncoder::new(&batches[0]).unwrap(), Vec::new());
+        batches
+            .iter()
+            .flat_map(FileEncoder::steps)
+            .for_each(|step| bytes.extend(encoder.write(&step).unwrap()));
+        let (rest, stats) = encoder.finish().unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, [bytes, rest].concat()).unwrap();
+
+        let read: Vec<_> = read_data_file(file.path()).unwrap().map(Result::unwrap).collect();
+        let [written, read] = [&batches, &read].map(|all| {
+            all.iter().flat_map(|each| each.column(0).as_string::<i32>()).collect::<Vec<_>>()
+        });
+        assert!(written == read, "seed {seed}");
+        let stats = serde_json::to_value(stats).unwrap();
+        let bounds = stats["minValues"]["s"].as_str().zip(stats["maxValues"]["s"].as_str());
+        assert!(
+            written
+                .iter()
+                .flatten()
+                .all(|text| bounds.is_some_and(|(min, max)| (min..=max).contains(text))),
+            "seed {seed}"
+        );
+        assert_eq!(stats["nullCount"]["s"], written.iter().filter(|text| text.is_none()).count());
+    }
 }

@@ -281,7 +281,7 @@ fn explain(message: &str) -> anyhow::Error {
     let cause = message.strip_prefix("too many filtered rows: ").unwrap_or(message);
     let hint = HINTS.iter().find(|(words, _)| cause.contains(words));
     anyhow!(
-        "{cause}\nnothing of this file was loaded{}",
+        "{cause}. Nothing of this file was loaded{}",
         hint.map_or(String::new(), |(_, hint)| format!("; {hint}"))
     )
 }
@@ -325,6 +325,7 @@ fn create_table(
         return Err(explain("the header is not valid UTF-8"));
     }
     client.sql(&format!("CREATE DATABASE IF NOT EXISTS `{}`; {spec}", spec.name.database), None)?;
+    survey.notes().for_each(|note| eprintln!("note: {note}"));
     say(format_args!("{spec};")).map(|()| date_order)
 }
 

@@ -14,6 +14,9 @@ use serde_json::value::RawValue;
 use super::layout::Dialect;
 
 const STRING: ColumnType = ColumnType::String { length_max: None };
+/// A column that is all text for so long is not looked at any further.
+const NOTED_RECORDS: u64 = 1000;
+const NOTED_CHARS_MAX: usize = 40;
 const DECIMAL_DIGITS_MAX: usize = 38;
 /// A double gives back any whole number of 15 digits. One that was printed has at most 17.
 const DOUBLE_WHOLE_DIGITS_MAX: usize = 15;
@@ -130,10 +133,14 @@ struct Profile {
     kind: Option<Kind>,
     /// A date that fits only day first, one that fits only month first, and one that fits both.
     dates: [Option<String>; 3],
+    /// The first value that is only text, and whether any was more.
+    first_text: Option<String>,
+    has_typed_value: bool,
 }
 
 impl Profile {
     fn note(&mut self, kind: Kind) {
+        self.has_typed_value |= kind != Kind::Text;
         self.kind = Some(match self.kind.take() {
             Some(so_far) => so_far.merge(kind),
             None => kind,
@@ -161,7 +168,11 @@ impl Profile {
                 Some(shape)
             })
         });
-        self.note(time.flatten().map_or(Kind::Text, Kind::Time));
+        let kind = time.flatten().map_or(Kind::Text, Kind::Time);
+        if kind == Kind::Text && self.first_text.is_none() {
+            self.first_text = Some(text.chars().take(NOTED_CHARS_MAX).collect());
+        }
+        self.note(kind);
     }
 }
 
@@ -209,6 +220,7 @@ impl Survey {
             csv::ReaderBuilder::new().flexible(true).delimiter(dialect.separator).from_reader(rows);
         let mut record = csv::ByteRecord::new();
         while reader.read_byte_record(&mut record)? {
+            let is_past_start = reader.position().record() > NOTED_RECORDS;
             for (position, (field, column)) in record.iter().zip(&mut columns).enumerate() {
                 let field = String::from_utf8_lossy(field.trim_ascii());
                 let text = if dialect.is_spaced { field.trim_matches('"') } else { &field };
@@ -219,7 +231,7 @@ impl Survey {
                 let index =
                     column.map_or_else(|| self.column(&unnamed(), header_key(&unnamed())), Ok)?;
                 let profile = &mut self.profiles[*column.insert(index)];
-                if profile.kind == Some(Kind::Text) {
+                if profile.kind == Some(Kind::Text) && (profile.has_typed_value || is_past_start) {
                     continue;
                 }
                 let number = if decimal_comma {
@@ -292,6 +304,26 @@ impl Survey {
             }
             _ => Ok(None),
         }
+    }
+
+    /// The columns that look as if they were meant to have another type than STRING.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.profiles.iter().filter(|profile| profile.kind == Some(Kind::Text)).filter_map(
+            |profile| {
+                let text = profile.first_text.as_ref()?;
+                let advice = match Digits::of(&text.replace(',', ".")) {
+                    Some(_) => "if that is a number, drop the table and pass --decimal-comma",
+                    None if profile.has_typed_value => {
+                        "if that is a missing value, drop the table and pass it with --null"
+                    }
+                    None => return None,
+                };
+                Some(format!(
+                    "the column {:?} is STRING because of {text:?}; {advice}",
+                    profile.name
+                ))
+            },
+        )
     }
 
     pub fn columns(&self) -> Vec<Column> {

@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType,
 };
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, LargeBinaryArray};
 use arrow_buffer::{NullBuffer, ToByteSlice};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
@@ -29,16 +29,51 @@ pub struct Cells {
 pub(super) enum Kind {
     /// In the widest type of its family that loses nothing.
     Scalar(ArrayRef),
-    Text(BinaryViewArray),
-    Binary(BinaryViewArray),
+    Text(Strings),
+    Binary(Strings),
     /// Text that is JSON already.
-    Json(BinaryViewArray),
+    Json(Strings),
     /// With one child an array, with two a map.
     List {
         offsets: Vec<usize>,
         children: Vec<Cells>,
     },
     Struct(Vec<(String, Cells)>),
+}
+
+/// Bytes, in whichever of Arrow's layouts they came.
+pub(super) enum Strings {
+    Packed(LargeBinaryArray),
+    Views(BinaryViewArray),
+}
+
+impl Strings {
+    fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
+        Ok(match array.data_type() {
+            DataType::Utf8View => Self::Views(array.as_string_view().clone().to_binary_view()),
+            DataType::BinaryView => Self::Views(array.as_binary_view().clone()),
+            _ => Self::Packed(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn value(&self, row: usize) -> &[u8] {
+        match self {
+            Self::Packed(strings) => strings.value(row),
+            Self::Views(strings) => strings.value(row),
+        }
+    }
+
+    fn size(&self, rows: Range<usize>) -> usize {
+        match self {
+            Self::Packed(strings) => {
+                (strings.value_offsets()[rows.end] - strings.value_offsets()[rows.start]) as usize
+            }
+            Self::Views(strings) => {
+                strings.views()[rows].iter().map(|&view| view as u32 as usize).sum()
+            }
+        }
+    }
 }
 
 fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
@@ -68,12 +103,9 @@ impl Cells {
             return Self::new(&cast(array, views.unwrap_or(plain_type))?);
         }
         let kind = match array.data_type() {
-            text if is_text(text) => {
-                Kind::Text(cast(array, &Utf8View)?.as_string_view().clone().to_binary_view())
-            }
-            FixedSizeBinary(_) => return Self::new(&cast(array, &Binary)?),
-            Binary | LargeBinary | BinaryView => {
-                Kind::Binary(cast(array, &BinaryView)?.as_binary_view().clone())
+            text if is_text(text) => Kind::Text(Strings::new(array)?),
+            FixedSizeBinary(_) | Binary | LargeBinary | BinaryView => {
+                Kind::Binary(Strings::new(array)?)
             }
             List(item)
             | LargeList(item)
@@ -109,7 +141,11 @@ impl Cells {
             _ => Kind::Scalar(widen(array)),
         };
         // A NullArray's length costs it nothing, so it may claim any.
-        let nulls = if array.data_type().is_null() { None } else { array.nulls().cloned() };
+        let nulls = if array.data_type().is_null() {
+            None
+        } else {
+            array.nulls().filter(|nulls| nulls.null_count() > 0).cloned()
+        };
         Ok(Self { nulls, kind })
     }
 
@@ -147,9 +183,7 @@ impl Cells {
         let own = rows.len().saturating_mul(SCALAR_SIZE);
         let inner = match &self.kind {
             Kind::Scalar(_) => 0,
-            Kind::Text(views) | Kind::Binary(views) | Kind::Json(views) => {
-                views.views()[rows].iter().map(|&view| view as u32 as usize).sum()
-            }
+            Kind::Text(strings) | Kind::Binary(strings) | Kind::Json(strings) => strings.size(rows),
             Kind::List { offsets, children } => children
                 .iter()
                 .map(|child| child.size(offsets[rows.start]..offsets[rows.end]))
@@ -171,17 +205,28 @@ impl Cells {
     ) -> Result<(), Cause> {
         match (&self.kind, &column.column_type) {
             (Kind::Scalar(array), _) => self.append_scalars(array, column, rows, rules),
-            (Kind::Text(views), _) => self.each(column, rows, rules, |column, row| {
-                Some(column.push_text(views.value(row), rules))
+            (Kind::Text(Strings::Packed(strings)), ColumnType::String { length_max: None })
+                if self.nulls.is_none() =>
+            {
+                let offsets = &strings.value_offsets()[rows.start..=rows.end];
+                let (start, shift) = (offsets[0] as usize, column.data.len() as i64 - offsets[0]);
+                column
+                    .data
+                    .extend_from_slice(&strings.value_data()[start..offsets[rows.len()] as usize]);
+                column.offsets.extend(offsets[1..].iter().map(|&end| (end + shift) as i32));
+                Ok(())
+            }
+            (Kind::Text(strings), _) => self.each(column, rows, rules, |column, row| {
+                Some(column.push_text(strings.value(row), rules))
             }),
-            (Kind::Binary(views), ColumnType::Binary { .. }) => {
+            (Kind::Binary(strings), ColumnType::Binary { .. }) => {
                 self.each(column, rows, rules, |column, row| {
-                    Some(column.push_bytes(views.value(row), rules))
+                    Some(column.push_bytes(strings.value(row), rules))
                 })
             }
             // Some writers do not mark their strings as such.
-            (Kind::Binary(views), _) => self.each(column, rows, rules, |column, row| {
-                Some(match simdutf8::basic::from_utf8(views.value(row)) {
+            (Kind::Binary(strings), _) => self.each(column, rows, rules, |column, row| {
+                Some(match simdutf8::basic::from_utf8(strings.value(row)) {
                     Ok(text) => column.push_text(text.as_bytes(), rules),
                     Err(_) => column.push_misfit("not valid UTF-8", None, rules),
                 })
@@ -228,6 +273,9 @@ impl Cells {
             |zone: &Option<_>, is_instant| zone.is_some() == is_instant || rules.zone.is_none();
         let is_time = |micros: i64| MICROS_RANGE.contains(&micros);
         match (array.data_type(), &column.column_type) {
+            (DataType::Int64, ColumnType::BigInt) => {
+                self.copy::<Int64Type>(array, column, rows, rules, |_| true)
+            }
             (DataType::Int64, _) if column.is_integer => {
                 let values = array.as_primitive::<Int64Type>().values();
                 self.each(column, rows, rules, |column, row| {
@@ -279,6 +327,12 @@ impl Cells {
         fits: impl Fn(T::Native) -> bool,
     ) -> Result<(), Cause> {
         let values = array.as_primitive::<T>().values();
+        if self.nulls.is_none()
+            && values[rows.clone()].iter().fold(true, |all, &value| all & fits(value))
+        {
+            column.data.extend_from_slice(values[rows].to_byte_slice());
+            return Ok(());
+        }
         self.each(column, rows, rules, |column, row| {
             fits(values[row])
                 .then(|| column.data.extend_from_slice(values[row].to_byte_slice()))

@@ -78,11 +78,11 @@ impl Cells {
                     && text.ends_with(|last: char| last.is_ascii_digit());
                 string(text.as_bytes(), !is_number && *array.data_type() != DataType::Boolean);
             }
-            Kind::Text(views) => string(views.value(row), true),
-            Kind::Json(views) => string(views.value(row), false),
-            Kind::Binary(views) => {
+            Kind::Text(strings) => string(strings.value(row), true),
+            Kind::Json(strings) => string(strings.value(row), false),
+            Kind::Binary(strings) => {
                 let mut hex = Vec::new();
-                views.value(row).iter().try_for_each(|byte| write!(hex, "{byte:02x}"))?;
+                strings.value(row).iter().try_for_each(|byte| write!(hex, "{byte:02x}"))?;
                 string(&hex, true);
             }
             Kind::List { offsets, children } => {

@@ -1,0 +1,67 @@
+//! The distinct strings of a chunk.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::bounds::{HEAD_SIZE, Text};
+
+const SIZE_MAX: usize = 1 << 20;
+
+struct Entry {
+    head: u128,
+    hash: u64,
+    start: u32,
+    length: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Dictionary {
+    /// The dictionary page: each string after its length.
+    plain: Vec<u8>,
+    entries: Vec<Entry>,
+    indices: HashTable<u16>,
+    hasher: RandomState,
+}
+
+impl Dictionary {
+    /// `None` if the string is new and there is no room. `on_added` sees each string once.
+    #[inline(always)]
+    pub fn index_of(&mut self, text: Text<'_>, on_added: impl FnOnce(Text<'_>)) -> Option<u16> {
+        let (head, length) = (text.head(), text.bytes.len());
+        let is_short = length <= HEAD_SIZE;
+        let hash =
+            if is_short { self.hasher.hash_one(head) } else { self.hasher.hash_one(text.bytes) };
+        let is_match = |&index: &u16| {
+            let entry = &self.entries[usize::from(index)];
+            let is_alike = entry.head == head && entry.length as usize == length;
+            is_alike && (is_short || self.plain[entry.start as usize..][..length] == *text.bytes)
+        };
+        self.indices
+            .find(hash, is_match)
+            .copied()
+            .or_else(|| self.add(text, head, hash).inspect(|_| on_added(text)))
+    }
+
+    fn add(&mut self, text: Text<'_>, head: u128, hash: u64) -> Option<u16> {
+        let index = u16::try_from(self.entries.len())
+            .ok()
+            .filter(|_| self.plain.len() + text.bytes.len() <= SIZE_MAX)?;
+        let length = text.bytes.len() as u32;
+        self.plain.extend_from_slice(&length.to_le_bytes());
+        self.entries.push(Entry { head, hash, start: self.plain.len() as u32, length });
+        self.plain.extend_from_slice(text.bytes);
+        self.indices.insert_unique(hash, index, |&other| self.entries[usize::from(other)].hash);
+        Some(index)
+    }
+
+    pub fn memory_size(&self) -> usize {
+        self.plain.len() + size_of_val(&self.entries[..]) + self.indices.allocation_size()
+    }
+
+    /// The page's bytes, and its number of values.
+    pub fn into_plain(self) -> (Vec<u8>, u32) {
+        (self.plain, self.entries.len() as u32)
+    }
+}
