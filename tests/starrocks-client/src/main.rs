@@ -29,17 +29,6 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let again = csv.send_single_batch("csv", "0,again".into()).await;
     assert!(format!("{again:?}").contains("Label Already Exists"), "{again:?}");
 
-    let Err(starrocks_stream_load::Error::StarRocksFailure {
-        message,
-        error_log_url: Some(log),
-        ..
-    }) = csv.send_single_batch("bad", "x,y".into()).await
-    else {
-        return Err("a bad row must fail the load, with a log".into());
-    };
-    assert!(message.starts_with("too many filtered rows"));
-    assert!(csv.get_error_log(&log, false).await?.ends_with("Row: x,y\n"));
-
     let json = table()
         .format(DataFormat::JSON)
         .strip_outer_array(true)
@@ -47,9 +36,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let merged =
         json.header("enable_merge_commit", "true").header("merge_commit_interval_ms", "10");
     let body = r#"[{"k": 4, "v": {"name": "merged"}}]"#;
-    let reply = StreamLoadManager::new(config(), merged.build())?
-        .send_single_batch("json", body.into())
-        .await?;
+    let merged = StreamLoadManager::new(config(), merged.build())?;
+    let reply = merged.send_single_batch("json", body.into()).await?;
     assert!(reply.label.is_some_and(|label| label.starts_with("merge_commit_")));
+
+    let bad = merged.send_single_batch("bad", r#"[{"k": "x"}]"#.into()).await;
+    let Err(starrocks_stream_load::Error::StarRocksFailure { message, .. }) = bad else {
+        return Err("a bad row must fail the load".into());
+    };
+    let log = merged.try_get_error_log_for_merge_commit(&message, false).await;
+    assert!(log.as_ref().is_some_and(|log| log.contains(r#"{"k": "x"}"#)), "{message}: {log:?}");
     Ok(())
 }

@@ -6,6 +6,7 @@ pub(crate) mod condition;
 pub(crate) mod mailbox;
 pub(crate) mod threads;
 mod timer;
+mod watchdog;
 
 pub(crate) use self::timer::{sleep, within};
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crossbeam::channel::Sender;
 use glommio::{LocalExecutorBuilder, Placement};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::watchdog::Watchdog;
 use crate::NodeError;
 
 /// A task that decodes or encodes gives way to I/O and other tasks after this long.
@@ -52,9 +54,50 @@ pub(crate) fn run_executor<T>(
     cpu: Option<usize>,
     main: impl Future<Output = T>,
 ) -> Result<T, NodeError> {
-    let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
-        .io_memory(REGISTERED_IO_MEMORY)
-        .preempt_timer(TIME_SLICE);
-    let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
-    Ok(executor.run(main))
+    run_in_slices(TIME_SLICE, cpu, main)
+}
+
+fn run_in_slices<T>(
+    slice: Duration,
+    cpu: Option<usize>,
+    main: impl Future<Output = T>,
+) -> Result<T, NodeError> {
+    let watchdog = &Arc::new(Watchdog::default());
+    std::thread::scope(|scope| {
+        // Started first, so that it is not pinned with this thread.
+        let (_run, running) = std::sync::mpsc::channel();
+        Builder::new()
+            .name("watchdog".into())
+            .spawn_scoped(scope, move || watchdog.watch(&running))
+            .map_err(|error| NodeError::Executor(error.to_string()))?;
+        let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
+            .io_memory(REGISTERED_IO_MEMORY)
+            .preempt_timer(slice);
+        let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
+        Ok(executor.run(async {
+            super::spawn(watchdog.clone().answer());
+            main.await
+        }))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A slice that may end before its first task starts stands in for a busy machine.
+    #[test]
+    fn a_task_that_gives_way_is_never_stranded() {
+        let (done, finished) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let give_way = async {
+                let started = std::time::Instant::now();
+                while started.elapsed() < Duration::from_millis(500) {
+                    glommio::yield_if_needed().await;
+                }
+            };
+            done.send(run_in_slices(Duration::from_micros(20), None, give_way).is_ok())
+        });
+        assert_eq!(finished.recv_timeout(Duration::from_secs(20)), Ok(true));
+    }
 }
