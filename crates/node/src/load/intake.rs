@@ -8,6 +8,7 @@ use super::output::{Output, STAGED_SIZE_MIN};
 use super::source::{Source, check_body_size};
 use super::{Addition, BodySource, Load, Progress, Refusal, text, typed};
 use crate::memory_plan::ENCODER_MEMORY;
+use crate::runtime::give_way;
 use crate::shard::{Lease, Reservation, Shard};
 
 /// What a body of unknown size is taken for, until it proves larger.
@@ -202,7 +203,10 @@ impl<'a> Intake<'a> {
             self.room.memory.resize(ENCODER_MEMORY + in_use);
         }
         self.stage_large_outputs().await?;
-        glommio::yield_if_needed().await;
+        give_way().await;
+        if self.room.is_streaming {
+            self.room.shard.pause_for_log().await;
+        }
         Ok(())
     }
 

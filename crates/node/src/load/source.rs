@@ -4,6 +4,7 @@ use millrace_decode::Inflater;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{BodySource, Load, Refusal};
+use crate::runtime::give_way;
 
 /// The largest body, before and after decompression.
 const BODY_SIZE_MAX: u64 = 10 << 30;
@@ -68,7 +69,7 @@ impl<'a, B: BodySource> Source<'a, B> {
             }
             filled += count;
             if filled + 1 < buffer.len() {
-                glommio::yield_if_needed().await;
+                give_way().await;
             }
         }
         self.bytes_read += filled as u64;
@@ -104,7 +105,7 @@ impl Inflating {
                 return Ok(made);
             }
             self.unread.start += taken;
-            glommio::yield_if_needed().await;
+            give_way().await;
         }
     }
 }

@@ -17,3 +17,14 @@ pub(crate) use self::timer::{sleep, within};
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local(task).detach();
 }
+
+/// For long work: once its time slice is over, lets other tasks run, and those that they wake.
+/// With a single yield, each link in a small write's chain of tasks would wait a whole slice.
+pub(crate) async fn give_way() {
+    const CHAIN_LENGTH: usize = 4;
+    if glommio::executor().need_preempt() {
+        for _ in 0..=CHAIN_LENGTH {
+            futures_lite::future::yield_now().await;
+        }
+    }
+}

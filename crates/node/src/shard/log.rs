@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use crossbeam::channel::Sender;
 use futures_channel::oneshot;
@@ -17,7 +18,7 @@ use super::Shard;
 use crate::context::Context;
 use crate::log_keeper::ToKeeper;
 use crate::runtime::condition::Condition;
-use crate::runtime::{sleep, spawn};
+use crate::runtime::{sleep, spawn, within};
 
 pub(super) struct Log {
     writer: RefCell<LogWriter>,
@@ -96,6 +97,13 @@ impl Log {
 }
 
 impl Shard {
+    /// For a large load, between its steps. The kernel's workers that write and sync the log share
+    /// the shard's CPU, and would wait many milliseconds for their turn. The limit keeps a slow
+    /// disk from stopping the load.
+    pub async fn pause_for_log(&self) {
+        within(Duration::from_millis(1), self.log.await_idle()).await;
+    }
+
     /// A failed write or sync is never retried: the kernel may have dropped the data and the error.
     pub(super) async fn run_log(self: Rc<Self>, keeper: Sender<ToKeeper>) {
         let Err(error) = self.write_groups(&keeper).await;
@@ -156,7 +164,7 @@ impl Shard {
                     tracing::error!(%error, "cannot open the next log segment; trying again")
                 }
             }
-            sleep(std::time::Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
         }
         self.log.writer.borrow_mut().handle_next_segment_ready();
         self.log.room_grew.notify();

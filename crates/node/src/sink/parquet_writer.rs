@@ -9,6 +9,7 @@ use millrace_table::{DataFile, FileEncoder, FileStats, TableError};
 
 use super::{LocalFuture, Part, PartWriter};
 use crate::runtime::blocking_pool::BlockingPool;
+use crate::runtime::give_way;
 
 /// A part is one file, and another for each time that its rows gain columns.
 pub(super) struct ParquetWriter {
@@ -68,7 +69,7 @@ impl PartWriter for ParquetWriter {
                 if !ready.is_empty() {
                     self.append(ready).await?;
                 }
-                glommio::yield_if_needed().await;
+                give_way().await;
             }
             Ok(())
         })
