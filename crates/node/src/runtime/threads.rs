@@ -74,10 +74,9 @@ fn run_in_slices<T>(
             .io_memory(REGISTERED_IO_MEMORY)
             .preempt_timer(slice);
         let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
-        Ok(executor.run(async {
-            super::spawn(watchdog.clone().answer());
-            main.await
-        }))
+        // This polls it at once. Otherwise the very first task could be the one that is stranded.
+        executor.spawn(watchdog.clone().answer()).detach();
+        Ok(executor.run(main))
     })
 }
 

@@ -37,9 +37,10 @@ impl Watchdog {
     /// The executor's part, which never ends.
     pub async fn answer(self: Arc<Self>) {
         poll_fn(|context| {
-            self.executor.get_or_init(|| context.waker().clone());
+            // At the first poll the executor is not running yet.
+            let is_running = self.executor.set(context.waker().clone()).is_err();
             // The count restarts at each reading, and includes this task's last turn.
-            if glommio::executor().executor_stats().tasks_executed() > 1 {
+            if is_running && glommio::executor().executor_stats().tasks_executed() > 1 {
                 self.has_worked.store(true, Ordering::Relaxed);
             }
             Poll::Pending
