@@ -100,11 +100,11 @@ impl Inflating {
             let (taken, made) = inflated.map_err(|error| {
                 Refusal::Invalid(format!("cannot decompress the body: {error}"))
             })?;
-            if made > 0 || self.unread.is_empty() {
-                self.unread.start += taken;
+            let is_input_over = self.unread.is_empty();
+            self.unread.start += taken;
+            if made > 0 || is_input_over {
                 return Ok(made);
             }
-            self.unread.start += taken;
             give_way().await;
         }
     }
