@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="of each measure (default: 5)")
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
+    parser.add_argument("--only", default="", help="the formats whose title has this text")
     arguments = parser.parse_args()
 
     os.sched_setaffinity(0, {servers.CLIENT_CPU})
@@ -33,7 +34,7 @@ def main() -> None:
                 bulk.measure_round(figures, source)
     elif arguments.part == "formats":
         with servers.scratch() as folder:
-            for source in shapes.inputs(folder, arguments.rows):
+            for source in shapes.inputs(folder, arguments.rows, arguments.only):
                 os.sync()
                 for _ in range(arguments.rounds):
                     bulk.measure_round(figures, source)

@@ -51,7 +51,7 @@ def write_shuffled(frame: pl.DataFrame, file: Path) -> None:
             out.write(json.dumps(dict(members), separators=(",", ":")) + "\n")
 
 
-def inputs(folder: Path, rows: int) -> Iterator[bulk.Input]:
+def inputs(folder: Path, rows: int, only: str) -> Iterator[bulk.Input]:
     """Each file replaces the one before it."""
     events, file = narrow(folder, rows), folder / "input"
     for width, frame in [("narrow", events), ("wide", wide(events))]:
@@ -72,6 +72,8 @@ def inputs(folder: Path, rows: int) -> Iterator[bulk.Input]:
             ("Parquet", "parquet", "Parquet", frame.write_parquet),
         ]
         for title, format, clickhouse_format, write in shapes:
+            if only not in title:
+                continue
             write(file)
             headers = {"format": format, "column_separator": ","}
             yield bulk.Input(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use millrace_schema::Column;
 
@@ -53,12 +53,28 @@ impl Columns {
 
     /// Takes all rows, without copying their values.
     pub fn take_batch(&mut self) -> Result<RecordBatch, ArrowError> {
-        let options =
-            RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
+        let rows = std::mem::take(&mut self.rows);
         let arrays =
             self.builders.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
-        let fields = || self.definitions.iter().map(Column::arrow).collect::<Vec<_>>();
-        let schema = self.schema.get_or_insert_with(|| Arc::new(Schema::new(fields())));
+        self.batch_of(arrays, rows)
+    }
+
+    /// The arrays have their columns' types, but strings may be views.
+    pub(crate) fn batch_of(
+        &mut self,
+        arrays: Vec<ArrayRef>,
+        rows: usize,
+    ) -> Result<RecordBatch, ArrowError> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let types = || arrays.iter().map(|array| array.data_type());
+        self.schema
+            .take_if(|schema| schema.fields().iter().map(|each| each.data_type()).ne(types()));
+        let schema = self.schema.get_or_insert_with(|| {
+            let typed = self.definitions.iter().zip(types());
+            let fields =
+                typed.map(|(column, layout)| column.arrow().with_data_type(layout.clone()));
+            Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+        });
         RecordBatch::try_new_with_options(schema.clone(), arrays, &options)
     }
 }

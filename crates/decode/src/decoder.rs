@@ -1,5 +1,6 @@
 //! The decoder of one body after another, for one table and one set of options.
 
+use arrow_array::RecordBatch;
 use millrace_schema::{Column, TableSpec};
 
 use crate::csv::CsvParser;
@@ -123,6 +124,25 @@ impl Decoder {
             transform.run(&mut self.parsed, |span| batch.row_as_json(span.start))?;
         }
         Ok(taken)
+    }
+
+    /// Like [`Self::decode_batch`], but returns the rows and a bound on their size, and copies only
+    /// the columns whose values need a change. `None`, and no row is taken, if there are
+    /// expressions or bad rows, or [`Self::columns`] holds rows that must go first.
+    pub fn convert_batch(
+        &mut self,
+        batch: &TypedBatch,
+        first_row: usize,
+    ) -> Result<Option<(RecordBatch, usize)>, DecodeError> {
+        // Sharing is quicker than copying, so a step can be longer.
+        let rows_max = 4 * self.parsed.begin_step(self.row_size_min());
+        match &mut self.parser {
+            Parser::Typed(parser) if self.transform.is_none() && self.parsed.columns.rows == 0 => {
+                let rows = first_row..batch.rows().min(first_row + rows_max);
+                parser.convert(batch, rows, &mut self.parsed)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// The good rows so far.

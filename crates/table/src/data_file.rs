@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Advice, fadvise};
 use uuid::Uuid;
 
 use crate::{Add, FileStats, TableError};
@@ -43,9 +44,15 @@ impl DataFile {
     }
 
     /// Adds to its end.
-    pub fn append(&mut self, bytes: &[u8]) -> Result<(), TableError> {
-        self.size += bytes.len() as u64;
-        self.file.write_all(bytes).map_err(TableError::at(&self.path()))
+    pub fn append(&mut self, pieces: &[Vec<u8>]) -> Result<(), TableError> {
+        let start = self.size;
+        for piece in pieces {
+            self.file.write_all(piece).map_err(TableError::at(&self.path()))?;
+            self.size += piece.len() as u64;
+        }
+        // Starts the write-back, so that the sync at the end has less to wait for.
+        let _ = fadvise(&self.file, start, None, Advice::DontNeed);
+        Ok(())
     }
 
     /// Makes its contents and its name durable, and describes it for a commit.

@@ -1,24 +1,25 @@
 //! Record batches to the bytes of a Parquet file.
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
+use std::io::{self, Write};
+
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
-use parquet::basic::ZstdLevel;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
-use zstd::bulk::Compressor;
 
 use crate::encoding::writer_properties;
-use crate::strings::StringChunk;
+use crate::strings::{PageCompressor, StringChunk};
 use crate::{FileStats, TableError};
 
 /// A row group is held in memory until it is complete. It is closed when it has grown by this.
 const ROW_GROUP_MEMORY: usize = 12 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
+const PIECE_SIZE: usize = 64 << 10;
 const STEP_SIZE: usize = 384 << 10;
 
 /// Encodes one of a row group's leaf columns.
@@ -27,12 +28,33 @@ enum Leaf {
     Other(Box<ArrowColumnWriter>),
 }
 
+/// Output in pieces of a page's size, which can reuse the memory of the pages that they replace.
+#[derive(Default)]
+struct Pieces(Vec<Vec<u8>>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let piece = match self.0.last_mut() {
+            Some(last) if last.len() < PIECE_SIZE => last,
+            _ => {
+                self.0.push(Vec::with_capacity(PIECE_SIZE));
+                return self.write(bytes);
+            }
+        };
+        piece.write(&bytes[..bytes.len().min(PIECE_SIZE - piece.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Encodes one file. Memory stays bounded as long as the output is taken.
 pub struct FileEncoder {
     schema: SchemaRef,
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Pieces>,
     factory: ArrowRowGroupWriterFactory,
-    compressor: Compressor<'static>,
+    compressor: PageCompressor,
     /// Of the open row group; empty if there is none.
     leaves: Vec<Leaf>,
     rows: usize,
@@ -46,10 +68,10 @@ impl FileEncoder {
             .with_properties(writer_properties(sample))
             .with_skip_arrow_metadata(true);
         let (file, factory) =
-            ArrowWriter::try_new_with_options(Vec::new(), sample.schema(), options)?
+            ArrowWriter::try_new_with_options(Pieces::default(), sample.schema(), options)?
                 .into_serialized_writer()?;
-        let compressor = Compressor::new(ZstdLevel::default().compression_level())
-            .map_err(ParquetError::from)?;
+        let compressor =
+            PageCompressor::new(file.schema_descr().num_columns()).map_err(ParquetError::from)?;
         Ok(Self {
             schema: sample.schema(),
             file,
@@ -63,15 +85,20 @@ impl FileEncoder {
 
     /// Divides a batch into pieces that each take about a millisecond to encode.
     pub fn steps(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-        let step_count = (batch.get_array_memory_size() / STEP_SIZE).max(1);
+        // The arrays may be slices of far larger buffers.
+        let size_of = |array: &ArrayRef| match array.as_string_view_opt() {
+            Some(views) => views.lengths().map(|length| length as usize + 4).sum(),
+            None => array.to_data().get_slice_memory_size().unwrap_or(0),
+        };
+        let step_count = (batch.columns().iter().map(size_of).sum::<usize>() / STEP_SIZE).max(1);
         let (rows, step_rows) = (batch.num_rows(), batch.num_rows().div_ceil(step_count).max(1));
         (0..rows)
             .step_by(step_rows)
             .map(move |start| batch.slice(start, step_rows.min(rows - start)))
     }
 
-    /// Adds rows, and returns the next bytes of the file if some are ready.
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, TableError> {
+    /// Adds rows, whose strings may be views, and returns the next bytes of the file if some are ready.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<Vec<u8>>, TableError> {
         if self.leaves.is_empty() {
             self.start_row_group()?;
         }
@@ -80,7 +107,10 @@ impl FileEncoder {
             if let Some(Leaf::Strings(chunk)) =
                 leaves.next_if(|leaf| matches!(leaf, Leaf::Strings(_)))
             {
-                chunk.write(values.as_string(), &mut self.compressor)?;
+                match values.as_string_view_opt() {
+                    Some(views) => chunk.write(views, &mut self.compressor)?,
+                    None => chunk.write(values.as_string::<i32>(), &mut self.compressor)?,
+                }
                 continue;
             }
             for values in compute_leaves(field, values)? {
@@ -95,16 +125,16 @@ impl FileEncoder {
         {
             self.end_row_group()?;
         }
-        Ok(std::mem::take(self.file.inner_mut()))
+        Ok(std::mem::take(&mut self.file.inner_mut().0))
     }
 
     /// Returns the last bytes of the file, and what it holds.
-    pub fn finish(mut self) -> Result<(Vec<u8>, FileStats), TableError> {
+    pub fn finish(mut self) -> Result<(Vec<Vec<u8>>, FileStats), TableError> {
         if !self.leaves.is_empty() {
             self.end_row_group()?;
         }
         let metadata = self.file.finish()?;
-        Ok((std::mem::take(self.file.inner_mut()), FileStats::of(&metadata)))
+        Ok((std::mem::take(&mut self.file.inner_mut().0), FileStats::of(&metadata)))
     }
 
     fn memory_size(&self) -> usize {
@@ -120,12 +150,12 @@ impl FileEncoder {
         let columns = self.file.schema_descr();
         let leaf = |(index, writer)| {
             let column = columns.column(index);
-            if *self.schema.field(columns.get_column_root_idx(index)).data_type() != DataType::Utf8
-            {
+            let field = self.schema.field(columns.get_column_root_idx(index));
+            if !matches!(field.data_type(), DataType::Utf8 | DataType::Utf8View) {
                 return Leaf::Other(Box::new(writer));
             }
             let uses_dictionary = self.file.properties().dictionary_enabled(column.path());
-            Leaf::Strings(StringChunk::new(column, uses_dictionary).into())
+            Leaf::Strings(StringChunk::new(column, index, uses_dictionary).into())
         };
         self.leaves = writers.into_iter().enumerate().map(leaf).collect();
         (self.rows, self.empty_memory) = (0, self.memory_size());
@@ -133,8 +163,6 @@ impl FileEncoder {
     }
 
     fn end_row_group(&mut self) -> Result<(), ParquetError> {
-        let size = self.memory_size().saturating_sub(self.empty_memory);
-        self.file.inner_mut().reserve(size);
         let mut group = self.file.next_row_group()?;
         for leaf in self.leaves.drain(..) {
             match leaf {

@@ -6,6 +6,7 @@
 use std::hash::Hash;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use foldhash::HashSet;
@@ -20,10 +21,14 @@ pub(crate) const PAGE_SIZE: usize = 256 << 10;
 /// With more distinct values than this in a column, the other encodings are faster and no larger.
 const DICTIONARY_VALUES_MAX: usize = 10_000;
 
+pub(crate) fn zstd_level() -> ZstdLevel {
+    ZstdLevel::default()
+}
+
 pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_created_by(concat!("millrace version ", env!("CARGO_PKG_VERSION")).into())
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_compression(Compression::ZSTD(zstd_level()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_data_page_size_limit(PAGE_SIZE)
@@ -45,11 +50,18 @@ fn encoding_without_dictionary(values: &dyn Array) -> Option<Encoding> {
     if let Some(strings) = values.as_string_opt::<i32>() {
         return outgrows_dictionary(strings.iter().flatten()).then_some(Encoding::DELTA_BYTE_ARRAY);
     }
+    if let Some(strings) = values.as_string_view_opt() {
+        return outgrows_dictionary(strings.iter().flatten()).then_some(Encoding::DELTA_BYTE_ARRAY);
+    }
     let width = values.data_type().primitive_width()?;
     let data = values.to_data();
     let cells = data.buffers()[0].chunks_exact(width).skip(data.offset()).take(data.len());
     let present = cells.enumerate().filter(|&(row, _)| data.is_valid(row)).map(|(_, cell)| cell);
-    outgrows_dictionary(present).then_some(match values.data_type() {
+    // Times repeat in runs, and their small steps pack faster than a dictionary finds them.
+    let is_rising = values
+        .as_primitive_opt::<TimestampMicrosecondType>()
+        .is_some_and(|times| times.iter().flatten().is_sorted());
+    (is_rising || outgrows_dictionary(present)).then_some(match values.data_type() {
         DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => Encoding::PLAIN,
         _ => Encoding::DELTA_BINARY_PACKED,
     })

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_array::{
+    ArrayRef, Int64Array, RecordBatch, StringArray, StringViewArray, TimestampMicrosecondArray,
+};
 use millrace_core::{DatabaseId, Stamp, TableId};
 use millrace_schema::{Statement, Table};
 use serde_json::json;
@@ -28,13 +30,13 @@ fn encode(columns: Vec<(&str, ArrayRef)>) -> (Vec<u8>, FileStats) {
     let mut encoder = FileEncoder::new(&batch).unwrap();
     let head = encoder.write(&batch).unwrap();
     let (tail, stats) = encoder.finish().unwrap();
-    ([head, tail].concat(), stats)
+    ([head, tail].concat().concat(), stats)
 }
 
 fn store_two_rows(root: &Path) -> Add {
     let (bytes, stats) = encode(vec![("a", Arc::new(Int64Array::from(vec![1, 2])))]);
     let mut file = DataFile::create(root).unwrap();
-    file.append(&bytes).unwrap();
+    file.append(&[bytes]).unwrap();
     file.finish(&stats).unwrap()
 }
 
@@ -145,14 +147,22 @@ fn strings_of_any_shape_read_back_through_the_library() {
                 .unwrap()
         };
         let batches: Vec<_> = (0..8).map(|_| batch(&mut random)).collect();
-        let (mut encoder, mut bytes) = (FileEncoder::new(&batches[0]).unwrap(), Vec::new());
-        batches
+        let as_views = |batch: &RecordBatch| {
+            let views: ArrayRef = Arc::new(StringViewArray::from(batch["s"].as_string::<i32>()));
+            RecordBatch::try_from_iter_with_nullable([("s", views, true)]).unwrap()
+        };
+        let mixed: Vec<_> = batches
+            .iter()
+            .map(|each| if random.bool() { as_views(each) } else { each.clone() })
+            .collect();
+        let (mut encoder, mut bytes) = (FileEncoder::new(&mixed[0]).unwrap(), Vec::new());
+        mixed
             .iter()
             .flat_map(FileEncoder::steps)
             .for_each(|step| bytes.extend(encoder.write(&step).unwrap()));
         let (rest, stats) = encoder.finish().unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, [bytes, rest].concat()).unwrap();
+        fs::write(&file, [bytes, rest].concat().concat()).unwrap();
 
         let read: Vec<_> = read_data_file(file.path()).unwrap().map(Result::unwrap).collect();
         let [written, read] = [&batches, &read].map(|all| {

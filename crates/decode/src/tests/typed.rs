@@ -41,7 +41,21 @@ fn decode_batches(
         }
     }
     let bad_rows = decoder.take_bad_rows().iter().map(BadRow::to_string).collect();
-    Ok(Decoded { rows: rows_of(&decoder.columns().take_batch()?), bad_rows })
+    let decoded = Decoded { rows: rows_of(&decoder.columns().take_batch()?), bad_rows };
+
+    // Converting gives the same rows, and declines where one is bad.
+    let mut converted = Vec::new();
+    for batch in batches {
+        for row in 0..batch.rows() {
+            let rest = decoder.convert_batch(batch, row)?;
+            converted.extend(rest.map(|(rows, _)| rows_of(&rows.slice(0, 1))).unwrap_or_default());
+        }
+    }
+    if decoded.bad_rows.is_empty() && options.columns.is_none() && options.filter.is_none() {
+        assert_eq!(converted, decoded.rows);
+    }
+    assert!(converted.iter().all(|row| decoded.rows.contains(row)));
+    Ok(decoded)
 }
 
 fn sample() -> RecordBatch {

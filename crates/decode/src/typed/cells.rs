@@ -3,31 +3,31 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{
-    Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType,
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BinaryViewArray, LargeBinaryArray, downcast_integer_array,
 };
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, LargeBinaryArray};
-use arrow_buffer::{NullBuffer, ToByteSlice};
+use arrow_buffer::NullBuffer;
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use millrace_schema::ColumnType;
 
+use super::fixed_values::FixedValues;
 use crate::column::{Cause, ColumnBuilder};
 use crate::nested::NO_SUCH_FIELD;
 use crate::value::Rules;
-use crate::value::time::{MICROS_PER_DAY, MICROS_RANGE};
 
 /// What each value of fixed width is counted as.
 const SCALAR_SIZE: usize = 8;
 
 /// The values of one array.
 pub struct Cells {
+    array: ArrayRef,
     pub(super) nulls: Option<NullBuffer>,
     pub(super) kind: Kind,
 }
 
 pub(super) enum Kind {
-    /// In the widest type of its family that loses nothing.
+    /// In the type that columns have for its family, if that loses nothing.
     Scalar(ArrayRef),
     Text(Strings),
     Binary(Strings),
@@ -43,7 +43,8 @@ pub(super) enum Kind {
 
 /// Bytes, in whichever of Arrow's layouts they came.
 pub(super) enum Strings {
-    Packed(LargeBinaryArray),
+    Packed(BinaryArray),
+    Large(LargeBinaryArray),
     Views(BinaryViewArray),
 }
 
@@ -52,7 +53,10 @@ impl Strings {
         Ok(match array.data_type() {
             DataType::Utf8View => Self::Views(array.as_string_view().clone().to_binary_view()),
             DataType::BinaryView => Self::Views(array.as_binary_view().clone()),
-            _ => Self::Packed(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
+            DataType::Utf8 | DataType::Binary => {
+                Self::Packed(cast(array, &DataType::Binary)?.as_binary().clone())
+            }
+            _ => Self::Large(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
         })
     }
 
@@ -60,6 +64,7 @@ impl Strings {
     pub fn value(&self, row: usize) -> &[u8] {
         match self {
             Self::Packed(strings) => strings.value(row),
+            Self::Large(strings) => strings.value(row),
             Self::Views(strings) => strings.value(row),
         }
     }
@@ -67,6 +72,9 @@ impl Strings {
     fn size(&self, rows: Range<usize>) -> usize {
         match self {
             Self::Packed(strings) => {
+                (strings.value_offsets()[rows.end] - strings.value_offsets()[rows.start]) as usize
+            }
+            Self::Large(strings) => {
                 (strings.value_offsets()[rows.end] - strings.value_offsets()[rows.start]) as usize
             }
             Self::Views(strings) => {
@@ -138,7 +146,7 @@ impl Cells {
                     "union types are not supported".into(),
                 ));
             }
-            _ => Kind::Scalar(widen(array)),
+            _ => Kind::Scalar(in_usual_type(array)),
         };
         // A NullArray's length costs it nothing, so it may claim any.
         let nulls = if array.data_type().is_null() {
@@ -146,7 +154,8 @@ impl Cells {
         } else {
             array.nulls().filter(|nulls| nulls.null_count() > 0).cloned()
         };
-        Ok(Self { nulls, kind })
+        let array = if let Kind::Scalar(usual) = &kind { usual } else { array }.clone();
+        Ok(Self { array, nulls, kind })
     }
 
     /// Notes which strings are JSON, given the column that the array is from.
@@ -209,11 +218,11 @@ impl Cells {
                 if self.nulls.is_none() =>
             {
                 let offsets = &strings.value_offsets()[rows.start..=rows.end];
-                let (start, shift) = (offsets[0] as usize, column.data.len() as i64 - offsets[0]);
+                let (start, shift) = (offsets[0] as usize, column.data.len() as i32 - offsets[0]);
                 column
                     .data
                     .extend_from_slice(&strings.value_data()[start..offsets[rows.len()] as usize]);
-                column.offsets.extend(offsets[1..].iter().map(|&end| (end + shift) as i32));
+                column.offsets.extend(offsets[1..].iter().map(|&end| end + shift));
                 Ok(())
             }
             (Kind::Text(strings), _) => self.each(column, rows, rules, |column, row| {
@@ -268,76 +277,57 @@ impl Cells {
         rows: Range<usize>,
         rules: &Rules,
     ) -> Result<(), Cause> {
-        // In UTC, an instant and a wall-clock time are the same number.
-        let is_same_clock =
-            |zone: &Option<_>, is_instant| zone.is_some() == is_instant || rules.zone.is_none();
-        let is_time = |micros: i64| MICROS_RANGE.contains(&micros);
-        match (array.data_type(), &column.column_type) {
-            (DataType::Int64, ColumnType::BigInt) => {
-                self.copy::<Int64Type>(array, column, rows, rules, |_| true)
+        if let Some(values) = FixedValues::of(array, &column.column_type, rules) {
+            if self.nulls.is_none() && values.fit(rows.clone()) {
+                column.data.extend_from_slice(values.bytes(rows));
+                return Ok(());
             }
-            (DataType::Int64, _) if column.is_integer => {
-                let values = array.as_primitive::<Int64Type>().values();
-                self.each(column, rows, rules, |column, row| {
-                    Some(column.push_integer(Ok(values[row]), b"0", rules))
-                })
-            }
-            (DataType::Float64, ColumnType::Double) => {
-                self.copy::<Float64Type>(array, column, rows, rules, |_| true)
-            }
-            (DataType::Float32, ColumnType::Float) => {
-                self.copy::<Float32Type>(array, column, rows, rules, |_| true)
-            }
-            (DataType::Date32, ColumnType::Date) => {
-                self.copy::<Date32Type>(array, column, rows, rules, |days| {
-                    is_time(i64::from(days).saturating_mul(MICROS_PER_DAY))
-                })
-            }
-            (
-                DataType::Timestamp(TimeUnit::Microsecond, zone),
-                to @ (ColumnType::DateTime | ColumnType::Timestamp),
-            ) if is_same_clock(zone, *to == ColumnType::Timestamp) => {
-                self.copy::<TimestampMicrosecondType>(array, column, rows, rules, is_time)
-            }
-            (&DataType::Decimal128(_, from), &ColumnType::Decimal { precision, scale })
-                if from == scale as i8 =>
-            {
-                let limit = 10_u128.pow(precision.into());
-                self.copy::<Decimal128Type>(array, column, rows, rules, |digits| {
-                    digits.unsigned_abs() < limit
-                })
-            }
-            (DataType::Boolean, ColumnType::Boolean) => {
-                let values = array.as_boolean().values();
-                self.each(column, rows, rules, |column, row| {
-                    column.data.push(values.value(row).into());
-                    Some(Ok(()))
-                })
-            }
-            _ => self.each(column, rows, rules, |_, _| None),
+            return self.each(column, rows, rules, |column, row| {
+                let fits = values.fit(row..row + 1);
+                fits.then(|| column.data.extend_from_slice(values.bytes(row..row + 1))).map(Ok)
+            });
         }
+        if let (Some(values), ColumnType::Boolean) = (array.as_boolean_opt(), &column.column_type) {
+            return self.each(column, rows, rules, |column, row| {
+                column.data.push(values.value(row).into());
+                Some(Ok(()))
+            });
+        }
+        downcast_integer_array!(
+            array => self.each(column, rows, rules, |column, row| {
+                let value = i64::try_from(i128::from(array.value(row))).ok();
+                let value = value.filter(|_| column.is_integer)?;
+                Some(column.push_integer(Ok(value), b"0", rules))
+            }),
+            _ => self.each(column, rows, rules, |_, _| None),
+        )
     }
 
-    fn copy<T: ArrowPrimitiveType>(
+    /// These rows as an array of the column's type, if no value needs any change or refusal.
+    /// Strings stay views if they are.
+    pub(crate) fn unchanged(
         &self,
-        array: &ArrayRef,
-        column: &mut ColumnBuilder,
+        column: &ColumnBuilder,
         rows: Range<usize>,
         rules: &Rules,
-        fits: impl Fn(T::Native) -> bool,
-    ) -> Result<(), Cause> {
-        let values = array.as_primitive::<T>().values();
-        if self.nulls.is_none()
-            && values[rows.clone()].iter().fold(true, |all, &value| all & fits(value))
-        {
-            column.data.extend_from_slice(values[rows].to_byte_slice());
-            return Ok(());
+    ) -> Option<ArrayRef> {
+        let fits = match (&self.kind, &column.column_type) {
+            (Kind::Scalar(array), ColumnType::Boolean) => *array.data_type() == DataType::Boolean,
+            (Kind::Scalar(array), to) => FixedValues::of(array, to, rules)?.fit(rows.clone()),
+            (Kind::Text(strings), ColumnType::String { length_max })
+            | (Kind::Binary(strings), ColumnType::Binary { length_max }) => {
+                length_max.is_none_or(|limit| {
+                    rows.clone().all(|row| strings.value(row).len() <= limit as usize)
+                })
+            }
+            _ => false,
+        };
+        let array = self.array.slice(rows.start, rows.len());
+        (fits && (column.nullable || array.null_count() == 0)).then_some(())?;
+        match array.data_type() {
+            DataType::Utf8View => Some(array),
+            _ => cast(&array, &column.column_type.arrow()).ok(),
         }
-        self.each(column, rows, rules, |column, row| {
-            fits(values[row])
-                .then(|| column.data.extend_from_slice(values[row].to_byte_slice()))
-                .map(Ok)
-        })
     }
 
     /// Adds each row by `push` or, where that declines, by way of its text.
@@ -373,12 +363,11 @@ impl Cells {
     }
 }
 
-/// Where the wider type cannot hold every value, the array stays as it is.
-fn widen(array: &ArrayRef) -> ArrayRef {
+/// Where the usual type cannot hold every value, the array stays as it is.
+fn in_usual_type(array: &ArrayRef) -> ArrayRef {
     use DataType::*;
     let utc = |zone: &Option<_>| zone.as_ref().map(|_| "+00:00".into());
-    let wide_type = match array.data_type() {
-        integer if integer.is_integer() => Int64,
+    let usual_type = match array.data_type() {
         Float16 => Float32,
         &(Decimal32(precision, scale) | Decimal64(precision, scale)) => {
             Decimal128(precision, scale)
@@ -390,7 +379,7 @@ fn widen(array: &ArrayRef) -> ArrayRef {
         Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, utc(zone)),
         _ => return array.clone(),
     };
-    cast(array, &wide_type).unwrap_or_else(|_| array.clone())
+    cast(array, &usual_type).unwrap_or_else(|_| array.clone())
 }
 
 fn has_nanoseconds(array: &ArrayRef) -> bool {

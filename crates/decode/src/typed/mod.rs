@@ -5,6 +5,7 @@
 
 mod arrow_stream;
 mod cells;
+mod fixed_values;
 mod parquet_batches;
 mod render;
 
@@ -43,6 +44,11 @@ impl TypedBatch {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    /// Roughly the bytes that these rows take in columns.
+    pub fn size(&self, rows: Range<usize>) -> usize {
+        self.columns.iter().map(|cells| cells.size(rows.clone())).fold(0, usize::saturating_add)
     }
 
     pub(crate) fn row_as_json(&self, row: usize) -> Vec<u8> {
@@ -154,35 +160,68 @@ impl TypedParser {
         Ok(feeders)
     }
 
-    /// Takes rows from the start of `range`, and returns how many. A row's number is its line.
-    pub fn parse(
+    /// The start of `range` that one step may take, its size, and the feed of each column.
+    fn plan_step<'a>(
         &mut self,
-        batch: &TypedBatch,
+        batch: &'a TypedBatch,
         mut range: Range<usize>,
-        rows: &mut Rows,
-    ) -> Result<usize, DecodeError> {
+        rows: &Rows,
+    ) -> Result<(Range<usize>, usize, Vec<Feed<'a>>), DecodeError> {
         if self.feeders.is_none() {
             self.feeders =
                 Some(self.bind(batch, rows.columns.builders.len()).map_err(DecodeError::Options)?);
         }
         // Dictionaries and views let a small batch stand for any amount of text.
-        let size = |range: &Range<usize>| {
-            batch
-                .columns
-                .iter()
-                .map(|cells| cells.size(range.clone()))
-                .fold(0, usize::saturating_add)
-        };
-        while range.len() > 1 && size(&range) > STEP_SIZE_MAX {
+        let mut size = batch.size(range.clone());
+        while range.len() > 1 && size > STEP_SIZE_MAX {
             range.end -= range.len() / 2;
+            size = batch.size(range.clone());
         }
-        if range.len() == 1 && size(&range) > ROW_SIZE_MAX {
+        if size > ROW_SIZE_MAX {
             return Err(DecodeError::row_too_long(self.rows_before + 1));
         }
         let feed = |feeder: &Option<usize>| {
             feeder.map_or(Feed::Default, |index| Feed::Cells(&batch.columns[index]))
         };
-        let feeds: Vec<_> = self.feeders.iter().flatten().map(feed).collect();
+        Ok((range, size, self.feeders.iter().flatten().map(feed).collect()))
+    }
+
+    /// The first rows of `range` as a batch of the table, which shares the arrays that need no
+    /// change, and its size at most. `None` if one of them is bad. `rows` is empty, and stays so.
+    pub fn convert(
+        &mut self,
+        batch: &TypedBatch,
+        range: Range<usize>,
+        rows: &mut Rows,
+    ) -> Result<Option<(RecordBatch, usize)>, DecodeError> {
+        let (range, size, feeds) = self.plan_step(batch, range, rows)?;
+        let mut arrays = Vec::new();
+        for (column, feed) in feeds.iter().enumerate() {
+            if let Feed::Cells(cells) = feed
+                && let Some(array) =
+                    cells.unchanged(&rows.columns.builders[column], range.clone(), &rows.rules)
+            {
+                arrays.push(array);
+            } else if feed.append(rows, column, range.clone()).is_ok() {
+                arrays.push(rows.columns.builders[column].finish()?);
+            } else {
+                rows.undo();
+                return Ok(None);
+            }
+        }
+        self.rows_before += range.len() as u64;
+        let size = size + range.len() * rows.row_size_min();
+        Ok(Some((rows.columns.batch_of(arrays, range.len())?, size)))
+    }
+
+    /// Takes rows from the start of `range`, and returns how many. A row's number is its line.
+    pub fn parse(
+        &mut self,
+        batch: &TypedBatch,
+        range: Range<usize>,
+        rows: &mut Rows,
+    ) -> Result<usize, DecodeError> {
+        let (range, _, feeds) = self.plan_step(batch, range, rows)?;
         let line = |row: usize| self.rows_before + 1 + (row - range.start) as u64;
         let first_bad_row = rows.bad_rows.len();
         append_rows(rows, &feeds, range.clone(), |row| (line(row), batch.row_as_json(row)));

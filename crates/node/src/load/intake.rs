@@ -1,7 +1,7 @@
 //! Decodes a body step by step, in bounded memory, whatever its format.
 
 use millrace_core::Content;
-use millrace_decode::{BadRow, DecodeError, Decoder, Format};
+use millrace_decode::{BadRow, DecodeError, Decoder, Format, TypedBatch};
 
 use super::dead_letters::DeadLetters;
 use super::output::{Output, STAGED_SIZE_MIN};
@@ -151,6 +151,27 @@ impl<'a> Intake<'a> {
         }
         // Where no bad row is allowed, the rest of the body cannot change the outcome.
         self.check_bad_rows(f64::MIN_POSITIVE).map(|()| taken)
+    }
+
+    /// Takes some rows of a batch from `first_row` on, and returns how many. In a load that is
+    /// too large for the log they go to the sink as they are, if they can.
+    pub async fn take_rows(
+        &mut self,
+        batch: &TypedBatch,
+        first_row: usize,
+    ) -> Result<usize, Refusal> {
+        let shard = self.room.shard;
+        let is_large = self.rows.is_large(shard)
+            || (first_row == 0 && batch.size(0..batch.rows()) > STAGED_SIZE_MIN);
+        if is_large && let Some((rows, size)) = self.rows.decoder.convert_batch(batch, first_row)? {
+            let count = rows.num_rows();
+            self.room.become_stream().await?;
+            self.rows.stage_batch(shard, rows).await?;
+            self.progress.good_rows += count as u64;
+            self.staged_size += size;
+            return Ok(count);
+        }
+        self.step(|decoder| decoder.decode_batch(batch, first_row))
     }
 
     fn set_aside(&mut self, bad_row: BadRow) -> Result<(), Refusal> {

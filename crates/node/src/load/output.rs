@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use millrace_core::Content;
 use millrace_decode::Decoder;
 use millrace_schema::Table;
@@ -40,16 +41,18 @@ impl Output {
 
     /// Encodes the rows so far. Returns their size.
     pub async fn stage(&mut self, shard: &Shard) -> Result<usize, Refusal> {
-        let writer = self.staging.get_or_insert_with(|| shard.context.sink.writer(&self.table));
         let columns = self.decoder.columns();
         let size = columns.byte_size();
         if columns.rows() > 0 {
-            writer
-                .write(columns.take_batch().map_err(cannot_stage)?)
-                .await
-                .map_err(cannot_stage)?;
+            let batch = columns.take_batch().map_err(cannot_stage)?;
+            self.stage_batch(shard, batch).await?;
         }
         Ok(size)
+    }
+
+    pub async fn stage_batch(&mut self, shard: &Shard, batch: RecordBatch) -> Result<(), Refusal> {
+        let writer = self.staging.get_or_insert_with(|| shard.context.sink.writer(&self.table));
+        writer.write(batch).await.map_err(cannot_stage)
     }
 
     /// The table changes only now that the load is known to be good.

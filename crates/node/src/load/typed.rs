@@ -23,7 +23,7 @@ async fn decode_batch(
 ) -> Result<(), Refusal> {
     let mut row = 0;
     while row < batch.rows() {
-        row += intake.step(|decoder| decoder.decode_batch(&batch, row))?;
+        row += intake.take_rows(&batch, row).await?;
         intake.between_steps(memory).await?;
     }
     Ok(())

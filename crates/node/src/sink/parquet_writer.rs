@@ -35,7 +35,7 @@ impl ParquetWriter {
         }
     }
 
-    async fn append(&mut self, bytes: Vec<u8>) -> Result<(), TableError> {
+    async fn append(&mut self, bytes: Vec<Vec<u8>>) -> Result<(), TableError> {
         let (mut files, folder, index) =
             (self.take_files().await?, self.folder.clone(), self.stats.len());
         self.appending = Some(Box::pin(self.pool.run(move || {

@@ -5,13 +5,15 @@ use std::ops::Range;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
+use super::layout::Layout;
+
 pub(super) const HEAD_SIZE: usize = size_of::<u128>();
 /// Longer bounds are shortened, as the library's are.
 const BOUND_SIZE_MAX: usize = 64;
 
 /// A string in a buffer. What follows it there lets a short one be read in a single step.
 #[derive(Clone, Copy)]
-pub(super) struct Text<'a> {
+pub(crate) struct Text<'a> {
     pub bytes: &'a [u8],
     onward: &'a [u8],
 }
@@ -47,12 +49,12 @@ impl<'a> Text<'a> {
 }
 
 /// The least and the greatest.
-pub(super) fn extremes<'a>(
-    mut texts: impl Iterator<Item = Text<'a>>,
-) -> Option<(&'a [u8], &'a [u8])> {
-    let first = texts.next().map(|text| (text.head(), text.bytes))?;
+pub(super) fn extremes(values: &impl Layout) -> Option<(&[u8], &[u8])> {
+    let mut rows = values.present_rows();
+    let first = rows.next().map(|row| values.text(row)).map(|text| (text.head(), text.bytes))?;
     let (mut least, mut greatest) = (first, first);
-    for text in texts {
+    for row in rows {
+        let text = values.text(row);
         let candidate = (text.head(), text.bytes);
         if candidate.0 <= least.0 || candidate.0 >= greatest.0 {
             (least, greatest) = (least.min(candidate), greatest.max(candidate));

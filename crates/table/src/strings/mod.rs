@@ -5,28 +5,31 @@
 //! would save. The pages are ordinary Parquet, and the library still frames them.
 
 mod bounds;
+mod compression;
 mod dictionary;
+mod layout;
 mod packing;
 
-use arrow_array::{Array, StringArray};
 use arrow_buffer::NullBufferBuilder;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-use zstd::bulk::Compressor;
 
-use self::bounds::{Bounds, Text};
+use self::bounds::Bounds;
+pub(crate) use self::compression::PageCompressor;
 use self::dictionary::Dictionary;
-use crate::encoding::PAGE_SIZE;
+use self::layout::Layout;
+use crate::encoding::{PAGE_SIZE, zstd_level};
 
 /// One row group's values of a column that is not nested.
 pub(crate) struct StringChunk {
     column: ColumnDescPtr,
+    column_index: usize,
     /// It may be full, and still be needed by earlier pages.
     dictionary: Option<Dictionary>,
     uses_dictionary: bool,
@@ -67,19 +70,13 @@ impl OpenPage {
     }
 }
 
-fn present_values(values: &StringArray) -> impl Iterator<Item = Text<'_>> {
-    let (data, nulls) = (values.value_data(), values.nulls());
-    let spans = values.value_offsets().windows(2).enumerate();
-    let present = spans.filter(move |(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(*row)));
-    present.map(move |(_, span)| Text::new(data, span[0] as usize..span[1] as usize))
-}
-
 impl StringChunk {
-    pub fn new(column: ColumnDescPtr, uses_dictionary: bool) -> Self {
+    pub fn new(column: ColumnDescPtr, column_index: usize, uses_dictionary: bool) -> Self {
         let (dictionary, pages, bounds) = Default::default();
         let page = OpenPage::new();
         Self {
             column,
+            column_index,
             dictionary,
             uses_dictionary,
             page,
@@ -97,7 +94,7 @@ impl StringChunk {
             + self.dictionary.as_ref().map_or(0, Dictionary::memory_size)
     }
 
-    pub fn write(&mut self, values: &StringArray, compressor: &mut Compressor<'_>) -> Result<()> {
+    pub fn write(&mut self, values: &impl Layout, compressor: &mut PageCompressor) -> Result<()> {
         if self.uses_dictionary && !self.add_as_indices(values) {
             self.end_page(compressor)?;
             self.uses_dictionary = false;
@@ -115,11 +112,12 @@ impl StringChunk {
     }
 
     /// Returns false, and adds no index, if the dictionary has no room for them all.
-    fn add_as_indices(&mut self, values: &StringArray) -> bool {
+    fn add_as_indices(&mut self, values: &impl Layout) -> bool {
         let (dictionary, indices) =
             (self.dictionary.get_or_insert_default(), &mut self.page.indices);
         let count_before = indices.len();
-        for text in present_values(values) {
+        for row in values.present_rows() {
+            let text = values.text(row);
             let Some(index) = dictionary.index_of(text, |new| self.bounds.include(new.bytes))
             else {
                 indices.truncate(count_before);
@@ -131,27 +129,30 @@ impl StringChunk {
     }
 
     /// What the least and the greatest value have in common, all have, so only the first repeats it.
-    fn add_as_suffixes(&mut self, values: &StringArray) {
-        let Some((least, greatest)) = bounds::extremes(present_values(values)) else { return };
+    fn add_as_suffixes(&mut self, values: &impl Layout) {
+        let Some((least, greatest)) = bounds::extremes(values) else { return };
         [least, greatest].into_iter().for_each(|extreme| self.bounds.include(extreme));
         let common = least.iter().zip(greatest).take_while(|(left, right)| left == right).count();
+        let OpenPage { prefix_lengths, suffix_lengths, suffixes, .. } = &mut self.page;
         let mut prefix = 0;
-        for text in present_values(values) {
-            self.page.prefix_lengths.push(prefix as i32);
-            self.page.suffix_lengths.push((text.bytes.len() - prefix) as i32);
-            text.append_from(prefix, &mut self.page.suffixes);
+        for row in values.present_rows() {
+            let text = values.text(row);
+            suffix_lengths.push((text.bytes.len() - prefix) as i32);
+            text.append_from(prefix, suffixes);
             prefix = common;
         }
+        prefix_lengths.push(0);
+        prefix_lengths.resize(suffix_lengths.len(), common as i32);
     }
 
-    fn end_page(&mut self, compressor: &mut Compressor<'_>) -> Result<()> {
+    fn end_page(&mut self, compressor: &mut PageCompressor) -> Result<()> {
         let rows = self.page.validity.len();
         if rows == 0 {
             return Ok(());
         }
         let (mut page, mut bytes) =
             (std::mem::replace(&mut self.page, OpenPage::new()), Vec::new());
-        bytes.reserve(page.size());
+        bytes.reserve(page.size() - page.suffixes.len());
         if self.column.max_def_level() > 0 {
             packing::definition_levels(rows, page.validity.finish(), &mut bytes);
         }
@@ -162,12 +163,12 @@ impl StringChunk {
         } else if !page.suffix_lengths.is_empty() {
             packing::deltas(&page.prefix_lengths, &mut bytes);
             packing::deltas(&page.suffix_lengths, &mut bytes);
-            bytes.extend_from_slice(&page.suffixes);
             Encoding::DELTA_BYTE_ARRAY
         } else {
             Encoding::PLAIN
         };
-        let buf = compress(&bytes, compressor)?;
+        let buf = compressor.compress_values(self.column_index, [&bytes, &page.suffixes], rows)?;
+        let size = bytes.len() + page.suffixes.len();
         self.compressed_size += buf.len();
         let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
         let page = Page::DataPage {
@@ -178,12 +179,12 @@ impl StringChunk {
             rep_level_encoding,
             statistics: None,
         };
-        self.pages.push(CompressedPage::new(page, bytes.len()));
+        self.pages.push(CompressedPage::new(page, size));
         Ok(())
     }
 
     /// The chunk's bytes, and what the footer is to say about them.
-    pub fn finish(mut self, compressor: &mut Compressor<'_>) -> Result<(Bytes, ColumnCloseResult)> {
+    pub fn finish(mut self, compressor: &mut PageCompressor) -> Result<(Bytes, ColumnCloseResult)> {
         self.end_page(compressor)?;
         let is_needed = self.pages.iter().any(|page| page.encoding() == Encoding::RLE_DICTIONARY);
         let dictionary_page = self.dictionary.filter(|_| is_needed).map(|dictionary| {
@@ -194,7 +195,9 @@ impl StringChunk {
                 encoding: Encoding::PLAIN,
                 is_sorted: false,
             };
-            compress(&plain, compressor).map(|buf| CompressedPage::new(page(buf), plain.len()))
+            compressor
+                .compress_dictionary(&plain)
+                .map(|buf| CompressedPage::new(page(buf), plain.len()))
         });
         let mut out =
             TrackedWrite::new(Vec::with_capacity(self.compressed_size + 64 * self.pages.len()));
@@ -209,7 +212,7 @@ impl StringChunk {
         }
         let bytes = Bytes::from(out.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(self.column)
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_compression(Compression::ZSTD(zstd_level()))
             .set_encodings(encodings)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed_size as i64)
@@ -232,8 +235,4 @@ impl StringChunk {
             },
         ))
     }
-}
-
-fn compress(bytes: &[u8], compressor: &mut Compressor<'_>) -> Result<Bytes> {
-    Ok(compressor.compress(bytes)?.into_boxed_slice().into())
 }
