@@ -5,15 +5,18 @@ import os
 
 import bulk
 import footprint
+import native
 import servers
 import shapes
 import small_writes
 from figures import Figures
 
+PARTS = ["small", "native", "bulk", "formats", "large", "overload", "idle"]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("part", choices=["small", "bulk", "formats", "large", "overload", "idle"])
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("--rounds", type=int, default=5, help="of each measure (default: 5)")
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
@@ -25,6 +28,9 @@ def main() -> None:
     if arguments.part == "small":
         for _ in range(arguments.rounds):
             small_writes.measure_round(figures, arguments.seconds)
+    elif arguments.part == "native":
+        for _ in range(arguments.rounds):
+            native.measure_round(figures, arguments.seconds)
     elif arguments.part == "bulk":
         with servers.scratch() as folder:
             inputs = bulk.events(folder, arguments.rows)

@@ -75,6 +75,7 @@ def millrace(config: str = "") -> Iterator[Server]:
         port = free_port()
         (folder / "millrace.toml").write_text(config)
         options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
+        options += ["--listen", "127.0.0.1:0"]
         with serving([MILLRACE, "serve", *options], port, folder) as server:
             yield server
 
@@ -85,6 +86,17 @@ def bare() -> Iterator[Server]:
         port = free_port()
         command = [str(TARGET / "release/bare-server"), f"127.0.0.1:{port}", "log"]
         with serving(command, port, folder) as server:
+            yield server
+
+
+@contextmanager
+def redis() -> Iterator[Server]:
+    """Syncs its log before each reply, and takes no snapshots."""
+    with scratch() as folder:
+        port = free_port()
+        durability = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        options = ["--bind", "127.0.0.1", "--port", str(port), "--logfile", "redis.log"]
+        with serving(["redis-server", *options, *durability], port, folder) as server:
             yield server
 
 

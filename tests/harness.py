@@ -69,16 +69,17 @@ class Node:
         self.folder = folder
         self.data = folder / "data"
         self.process = None
-        self.port = 0
+        self.port = self.native_port = 0
         self.starts = 0
 
     def command(self, shards=2, config=""):
         (self.folder / "millrace.toml").write_text(config)
         options = ["--config", self.folder / "millrace.toml", "--data-dir", self.data]
-        return ["serve", *options, "--http", f"127.0.0.1:{self.port}", "--shards", str(shards)]
+        options += ["--http", f"127.0.0.1:{self.port}", "--listen", f"127.0.0.1:{self.native_port}"]
+        return ["serve", *options, "--shards", str(shards)]
 
     def start(self, shards=2, config=""):
-        """A restart keeps the port, so that clients can simply try again."""
+        """A restart keeps the ports, so that clients can simply try again."""
         self.starts += 1
         self.log = self.folder / f"node-{self.starts}.log"
         with self.log.open("w") as log:
@@ -86,9 +87,9 @@ class Node:
 
         def ready():
             assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"ready url=http://127.0.0.1:(\d+)", self.log.read_text())
+            return re.search(r"ready url=http://127.0.0.1:(\d+) native=\S+:(\d+)", self.log.read_text())
 
-        self.port = int(wait_until(ready, 60)[1])
+        self.port, self.native_port = map(int, wait_until(ready, 60).groups())
         self.url = f"http://127.0.0.1:{self.port}"
         return self
 

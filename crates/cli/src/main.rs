@@ -22,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Runs a node until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
-    /// Runs DDL: CREATE, DROP, SHOW, DESCRIBE
+    /// Runs statements: CREATE, DROP, SHOW, DESCRIBE, COMMIT PREPARED, ROLLBACK TRANSACTION
     Sql(sql::Arguments),
     /// Loads CSV, TSV, JSON, JSON Lines, Parquet or Arrow files into a table
     Load(load::Arguments),

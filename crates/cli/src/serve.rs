@@ -8,6 +8,7 @@ use millrace_node::{Config, Node};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tracing::field::display;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -23,7 +24,7 @@ pub struct Arguments {
     /// The HTTP address [default: 127.0.0.1:8040]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
-    /// The address kept for the native protocol; nothing listens on it [default: 127.0.0.1:8060]
+    /// The address for the native protocol [default: 127.0.0.1:8060]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// The number of shards [default: the CPUs that the process may use]
@@ -48,8 +49,8 @@ impl Arguments {
         };
         let mut config = self.config.as_ref().map(read).transpose()?.unwrap_or_default();
         config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
-        config.http = self.http.unwrap_or(config.http);
-        config.listen = self.listen.unwrap_or(config.listen);
+        config.http = self.http.or(config.http);
+        config.listen = self.listen.or(config.listen);
         config.shards = self.shards.or(config.shards);
         config.cluster_id = self.cluster_id.unwrap_or(config.cluster_id);
         config.warehouse = self.warehouse.clone().or(config.warehouse);
@@ -79,8 +80,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     // Registered first, so that a signal during recovery stops the node cleanly after it.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let node = Node::start(&config)?;
-    let (url, data_dir) = (format!("http://{}", node.http_address()), config.data_dir.display());
-    tracing::info!(%url, shards = node.shard_count(), %data_dir, "ready");
+    let url = node.http_address().map(|address| display(format!("http://{address}")));
+    let (native, data_dir) = (node.native_address().map(display), config.data_dir.display());
+    tracing::info!(url, native, shards = node.shard_count(), %data_dir, "ready");
     let stopper = node.stopper();
     std::thread::spawn(move || {
         let mut received = signals.forever();

@@ -57,7 +57,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     say(format_args!("Millrace {}, up {uptime}, memory budget {budget}", node.version))?;
     let labels: u64 = node.shards.iter().map(|shard| shard.labels).sum();
     let (reach, retention) = (span(node.label_reach_seconds), span(node.label_retention_seconds));
-    say(format_args!("Labels: {labels} remembered, reaching back {reach} of {retention}\n"))?;
+    say(format_args!("Labels: {labels} remembered, reaching back {reach} of {retention}"))?;
+    let open: u64 = node.shards.iter().map(|shard| shard.transactions_open).sum();
+    let prepared: u64 = node.shards.iter().map(|shard| shard.transactions_prepared).sum();
+    say(format_args!("Transactions: {open} open, {prepared} prepared\n"))?;
     let shards: Vec<_> = node.shards.iter().enumerate().map(shard_row).collect();
     grid::print(
         &["Shard", "Connections", "Loads", "Refused", "Rows", "Waiters", "Unpublished"],

@@ -18,6 +18,9 @@ pub struct TableId(pub Uuid);
 pub struct TableTag(pub u32);
 
 impl TableId {
+    /// Stands where a table is named but there is none.
+    pub const NONE: Self = Self::from_u128(0);
+
     /// The id with these bits.
     pub const fn from_u128(bits: u128) -> Self {
         Self(Uuid::from_u128(bits))

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::{DatabaseId, Slot, Stamp, TableTag};
+use crate::{DatabaseId, Slot, Stamp, TableTag, TxnId};
 
 const LABEL_LENGTH_MAX: usize = 128;
 
@@ -31,6 +31,17 @@ impl LabelKey {
     pub fn new(database: DatabaseId, label: &str) -> Self {
         let parts = [database.0.as_u128(), xxh3_128(label.as_bytes())].map(u128::to_le_bytes);
         Self::hash(parts.as_flattened())
+    }
+
+    /// The key under which a transaction's outcome is kept. It has the transaction's slot.
+    pub fn of_outcome(txn: TxnId) -> Self {
+        let Self([_, middle, high]) = Self::hash(&txn.0.to_le_bytes());
+        Self([txn.0 as u32, middle, high])
+    }
+
+    /// The key under which the last transaction with this label is kept. It has the same slot.
+    pub fn of_last_transaction(self) -> Self {
+        self.with_fingerprint(0)
     }
 
     fn hash(bytes: &[u8]) -> Self {

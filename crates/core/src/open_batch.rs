@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -14,13 +15,31 @@ pub enum Content {
     Rows(Bytes),
     /// The sink's description of rows that it has already stored, but not committed.
     Staged(Bytes),
+    /// Rows to append that needed no decoding, still in the buffer that they were received into.
+    Arrow(Arc<ArrowRows>),
+}
+
+/// An Arrow IPC stream whose values are all valid for its table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ArrowRows {
+    /// The id of the column that each of its fields feeds.
+    pub column_ids: Vec<u32>,
+    /// The stream.
+    pub stream: Bytes,
 }
 
 impl Content {
     /// The bytes, whatever they mean.
     pub fn bytes(&self) -> &Bytes {
-        let (Self::Rows(bytes) | Self::Staged(bytes)) = self;
-        bytes
+        match self {
+            Self::Rows(bytes) | Self::Staged(bytes) => bytes,
+            Self::Arrow(rows) => &rows.stream,
+        }
+    }
+
+    /// Whether the rows are in the sink already, rather than in memory.
+    pub fn is_staged(&self) -> bool {
+        matches!(self, Self::Staged(_))
     }
 
     /// The memory that a write with this content takes until it is published.

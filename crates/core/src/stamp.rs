@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Slot, TxnId};
+use crate::{Slot, TxnId, WriterId};
 
 /// Nanoseconds since the Unix epoch on a node-wide clock that never goes back.
 #[derive(
@@ -79,8 +79,18 @@ impl Stamper {
 
     /// An id that no shard has given or will give.
     pub fn txn_id(&mut self, now: Stamp) -> TxnId {
+        self.txn_id_in(self.slot, now)
+    }
+
+    /// The same, in another of the shard's slots.
+    pub fn txn_id_in(&mut self, slot: Slot, now: Stamp) -> TxnId {
         self.last_txn_tick = (now.0 >> Slot::BITS).max(self.last_txn_tick + 1);
-        TxnId(self.last_txn_tick << Slot::BITS | self.slot.index() as u64)
+        TxnId(self.last_txn_tick << Slot::BITS | slot.index() as u64)
+    }
+
+    /// An id for a new writer, which this shard owns.
+    pub fn writer_id(&mut self, now: Stamp) -> WriterId {
+        WriterId(self.txn_id(now).0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use millrace_schema::Column;
 
@@ -51,12 +51,31 @@ impl Columns {
         self.rows = rows;
     }
 
+    /// Drops all but the first `count` columns.
+    pub(crate) fn truncate_columns(&mut self, count: usize) {
+        self.builders.truncate(count);
+        self.definitions.truncate(count);
+    }
+
     /// Takes all rows, without copying their values.
     pub fn take_batch(&mut self) -> Result<RecordBatch, ArrowError> {
         let rows = std::mem::take(&mut self.rows);
         let arrays =
             self.builders.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
         self.batch_of(arrays, rows)
+    }
+
+    /// A batch of these columns from arrays of valid values. A column without one is all NULL.
+    pub fn batch_from<'a>(
+        &mut self,
+        rows: usize,
+        array_of: impl Fn(&Column) -> Option<&'a ArrayRef>,
+    ) -> Result<RecordBatch, ArrowError> {
+        let arrays = self.definitions.iter().map(|column| match array_of(column) {
+            Some(array) => arrow_cast::cast(array, &column.column_type.arrow()),
+            None => Ok(new_null_array(&column.column_type.arrow(), rows)),
+        });
+        self.batch_of(arrays.collect::<Result<_, _>>()?, rows)
     }
 
     /// The arrays have their columns' types, but strings may be views.

@@ -1,6 +1,8 @@
 //! The decoder of one body after another, for one table and one set of options.
 
 use arrow_array::RecordBatch;
+use bytes::Bytes;
+use millrace_core::ArrowRows;
 use millrace_schema::{Column, TableSpec};
 
 use crate::csv::CsvParser;
@@ -60,6 +62,10 @@ impl Decoder {
     pub fn start(&mut self, now: i64) {
         self.parsed.start(now);
         self.transform.iter_mut().for_each(|transform| transform.start(now));
+        self.start_parser();
+    }
+
+    fn start_parser(&mut self) {
         self.is_at_start = true;
         match &mut self.parser {
             Parser::Csv(parser) => parser.start(),
@@ -102,6 +108,33 @@ impl Decoder {
             transform.run(&mut self.parsed, |span| input[span].into())?;
         }
         Ok(skipped + taken)
+    }
+
+    /// Adds the rows of one more small body to those of the bodies before, and returns how many.
+    ///
+    /// `None` if the body needs a load of its own, because it is long or faulty or has unknown
+    /// keys. The rows before it stay, but the decoder is then of no further use.
+    pub fn decode_another(&mut self, body: &[u8]) -> Option<usize> {
+        let (rows_before, column_count) = (self.columns().rows, self.table_column_count);
+        self.start_parser();
+        let is_whole = self.decode(body, true).is_ok_and(|taken| taken == body.len());
+        if is_whole && self.parsed.bad_rows.is_empty() && self.added_columns().is_empty() {
+            return Some(self.columns().rows - rows_before);
+        }
+        self.columns().truncate(rows_before);
+        self.columns().truncate_columns(column_count);
+        None
+    }
+
+    /// Checks an Arrow stream that may be kept as it is, and returns it with its number of rows.
+    ///
+    /// `None` unless it is one batch of valid values in their columns' own types, and leaves out
+    /// only columns that default to NULL.
+    pub fn adopt(&self, stream: &Bytes) -> Option<(ArrowRows, usize)> {
+        match &self.parser {
+            Parser::Typed(parser) if self.transform.is_none() => parser.adopt(stream, &self.parsed),
+            _ => None,
+        }
     }
 
     /// Decodes some rows of a batch from `first_row` on, and returns how many.

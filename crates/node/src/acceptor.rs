@@ -10,7 +10,7 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 
 use crate::context::Context;
-use crate::messages::ToShard;
+use crate::messages::{Arrival, ToShard};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const LISTEN_BACKLOG: i32 = 65_535;
@@ -18,12 +18,13 @@ const ERROR_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Acceptor {
     socket: Socket,
+    arrival: Arrival,
     pub address: SocketAddr,
 }
 
 impl Acceptor {
     /// Connections wait in the kernel until [`Self::run`].
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+    pub fn bind(address: SocketAddr, arrival: Arrival) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit it.
@@ -31,14 +32,16 @@ impl Acceptor {
         socket.bind(&address.into())?;
         socket.listen(LISTEN_BACKLOG)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, address })
+        Ok(Self { socket, arrival, address })
     }
 
     /// Blocks until [`Self::stop`].
     pub fn run(&self, context: &Context) {
         for shard in context.shards.iter().cycle() {
             match self.socket.accept() {
-                Ok((socket, _)) => shard.send_blocking(ToShard::Connection(socket.into())),
+                Ok((socket, _)) => {
+                    shard.send_blocking(ToShard::Connection(socket.into(), self.arrival))
+                }
                 Err(error) if error.kind() == ErrorKind::InvalidInput => return,
                 Err(error)
                     if matches!(

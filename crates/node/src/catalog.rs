@@ -9,7 +9,7 @@ use millrace_wal::{Disk, Folder};
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::threads::Alarm;
-use crate::sink::{Sink, SinkError};
+use crate::sink::{SinkError, Store};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -44,7 +44,7 @@ impl Entry {
 #[derive(Clone)]
 pub(crate) struct CatalogStore {
     pub folder: Folder,
-    pub sink: Arc<dyn Sink>,
+    pub tables: Arc<Store>,
     pub alarm: Alarm,
 }
 
@@ -103,10 +103,10 @@ impl CatalogStore {
 
     /// Creates a table in the sink and then in the catalog, or in neither.
     pub fn create_table(&self, table: &Arc<Table>) -> Result<(), SinkError> {
-        self.sink.check_vacant(table)?;
+        self.tables.sink.check_vacant(table)?;
         self.put(&Entry::Doomed(table.clone()))?;
         let created =
-            self.sink.create(table).and_then(|()| Ok(self.put(&Entry::Table(table.clone()))?));
+            self.tables.create(table).and_then(|()| Ok(self.put(&Entry::Table(table.clone()))?));
         if created.is_err() {
             let _ = self.destroy_table(table);
         }
@@ -115,7 +115,7 @@ impl CatalogStore {
 
     /// Removes a doomed table's data, and then its entry.
     pub fn destroy_table(&self, table: &Arc<Table>) -> Result<(), SinkError> {
-        self.sink.remove(table)?;
+        self.tables.remove(table)?;
         Ok(self.remove(&Entry::Doomed(table.clone()))?)
     }
 }

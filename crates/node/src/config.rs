@@ -9,6 +9,7 @@ use millrace_core::{CutPolicy, LabelLimits, RetryPolicy, Slot};
 use serde::Deserialize;
 
 use crate::NodeError;
+use crate::load::STAGED_SIZE_MIN;
 
 const DAY_MS: u64 = 86_400_000;
 
@@ -21,10 +22,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Holds the tables; `tables` in the data folder by default.
     pub warehouse: Option<PathBuf>,
-    /// The HTTP address. Port 0 picks a free port.
-    pub http: SocketAddr,
-    /// The address kept for the native protocol. Nothing listens on it.
-    pub listen: SocketAddr,
+    /// The HTTP address, if there is to be one. Port 0 picks a free port.
+    pub http: Option<SocketAddr>,
+    /// The same for the native protocol.
+    pub listen: Option<SocketAddr>,
     /// The number of shards; by default, one per CPU that the process may use.
     pub shards: Option<usize>,
     /// Whether each shard stays on one of those CPUs.
@@ -43,6 +44,8 @@ pub struct Config {
     pub labels: LabelConfig,
     /// The write-ahead log.
     pub log: LogConfig,
+    /// How long transactions may stay undecided.
+    pub transactions: TransactionConfig,
     /// How requests learn that their rows are visible.
     pub waiters: WaiterConfig,
 }
@@ -80,6 +83,19 @@ pub struct LogConfig {
     pub segment_mib: usize,
 }
 
+/// How long transactions may stay undecided.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TransactionConfig {
+    /// An open transaction is aborted if its client does not renew it for this long.
+    pub lease_ms: u64,
+    /// It is also aborted this long after it began. 0 is no limit.
+    pub execution_seconds_max: u64,
+    /// A prepared transaction is aborted this long after it was prepared. 0 is no limit.
+    pub prepared_seconds_max: u64,
+}
+
 /// How requests learn that their rows are visible.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -100,8 +116,8 @@ impl Default for Config {
         Self {
             data_dir: "millrace-data".into(),
             warehouse: None,
-            http: (Ipv4Addr::LOCALHOST, 8040).into(),
-            listen: (Ipv4Addr::LOCALHOST, 8060).into(),
+            http: Some((Ipv4Addr::LOCALHOST, 8040).into()),
+            listen: Some((Ipv4Addr::LOCALHOST, 8060).into()),
             shards: None,
             pin_shards: true,
             cluster_id: 1,
@@ -111,6 +127,7 @@ impl Default for Config {
             batch: BatchConfig::default(),
             labels: LabelConfig::default(),
             log: LogConfig::default(),
+            transactions: TransactionConfig::default(),
             waiters: WaiterConfig::default(),
         }
     }
@@ -134,13 +151,30 @@ impl Default for LogConfig {
     }
 }
 
+impl Default for TransactionConfig {
+    fn default() -> Self {
+        Self { lease_ms: 30_000, execution_seconds_max: 86_400, prepared_seconds_max: 0 }
+    }
+}
+
 impl Default for WaiterConfig {
     fn default() -> Self {
         Self { push_attempts: 4, push_retry_ms: 200, poll_interval_ms: 2000, cache_entries: 1024 }
     }
 }
 
+/// 0 is no limit.
+fn time_limit(seconds: u64) -> Duration {
+    if seconds == 0 { Duration::MAX } else { Duration::from_secs(seconds) }
+}
+
 impl Config {
+    /// The settings for a node inside another program: one shard, not pinned, and no listener.
+    pub fn embedded(data_dir: impl Into<PathBuf>) -> Self {
+        let (data_dir, shards) = (data_dir.into(), Some(1));
+        Self { data_dir, http: None, listen: None, shards, pin_shards: false, ..Self::default() }
+    }
+
     pub(crate) fn check(&self) -> Result<(), NodeError> {
         let ranges: [(&str, u64, RangeInclusive<u64>); _] = [
             ("shards", self.shards.unwrap_or(1) as u64, 1..=Slot::COUNT as u64),
@@ -154,6 +188,7 @@ impl Config {
             ("labels.retention_seconds", self.labels.retention_seconds, 1..=1 << 32),
             ("labels.count_max", self.labels.count_max as u64, 1..=1 << 31),
             ("log.segment_mib", self.log.segment_mib as u64, 1..=1024),
+            ("transactions.lease_ms", self.transactions.lease_ms, 100..=DAY_MS),
             ("waiters.push_retry_ms", self.waiters.push_retry_ms, 1..=DAY_MS),
             ("waiters.poll_interval_ms", self.waiters.poll_interval_ms, 1..=DAY_MS),
             ("waiters.cache_entries", self.waiters.cache_entries as u64, 1..=1 << 24),
@@ -168,7 +203,8 @@ impl Config {
                 range.end()
             ));
         }
-        if let Some(address) = [self.http, self.listen].iter().find(|each| !each.ip().is_loopback())
+        if let Some(address) =
+            [self.http, self.listen].iter().flatten().find(|each| !each.ip().is_loopback())
         {
             return refuse(format!(
                 "{address} is not a loopback address, and root has no password"
@@ -190,6 +226,23 @@ impl Config {
 
     pub(crate) fn segment_size(&self) -> usize {
         self.log.segment_mib << 20
+    }
+
+    /// Rows beyond this size are staged rather than logged.
+    pub(crate) fn inline_size_max(&self) -> usize {
+        STAGED_SIZE_MIN.min(self.segment_size() / 4)
+    }
+
+    pub(crate) fn lease(&self) -> Duration {
+        Duration::from_millis(self.transactions.lease_ms)
+    }
+
+    pub(crate) fn execution_time_max(&self) -> Duration {
+        time_limit(self.transactions.execution_seconds_max)
+    }
+
+    pub(crate) fn prepared_time_max(&self) -> Duration {
+        time_limit(self.transactions.prepared_seconds_max)
     }
 
     pub(crate) fn cut_policy(&self) -> CutPolicy {

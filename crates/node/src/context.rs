@@ -12,18 +12,19 @@ use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::clock::Clock;
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::threads::Alarm;
-use crate::sink::Sink;
+use crate::sink::Store;
 use crate::{Config, NodeError};
 
 pub(crate) struct Context {
     pub config: Config,
-    pub http_address: SocketAddr,
+    pub http_address: Option<SocketAddr>,
+    pub native_address: Option<SocketAddr>,
     pub memory: MemoryPlan,
     pub slots: SlotMap,
     pub clock: Clock,
     pub shards: Vec<Mailbox<ToShard>>,
     pub coordinator: Mailbox<ToCoordinator>,
-    pub sink: Arc<dyn Sink>,
+    pub store: Arc<Store>,
     pub pool: BlockingPool,
     pub alarm: Alarm,
 }

@@ -1,5 +1,6 @@
 //! Why a node did not start, or stopped.
 
+use std::any::Any;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -41,7 +42,20 @@ pub enum NodeError {
     /// A file other than the log could not be used. The error names it.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// A bug. Starting the node again recovers.
-    #[error("the thread {0} panicked")]
-    Panicked(String),
+    /// A bug, in Millrace or in its sink. Starting the node again recovers.
+    #[error("the thread {thread} panicked: {message}")]
+    Panicked {
+        /// Its name.
+        thread: String,
+        /// What the panic said.
+        message: String,
+    },
+}
+
+impl NodeError {
+    pub(crate) fn panicked(thread: &str, panic: &(dyn Any + Send)) -> Self {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Self::Panicked { thread: thread.into(), message: message.into() }
+    }
 }

@@ -1,12 +1,10 @@
 //! A Millrace node: shards that take writes, and the coordinator that publishes them.
 //!
+//! It can run inside any program, on threads of its own. It sets no allocator, signal handler or
+//! log subscriber. `docs/embedding.md` has more, and `examples/embedded.rs` is all of this program:
+//!
 //! ```no_run
-//! # fn main() -> Result<(), millrace_node::NodeError> {
-//! let node = millrace_node::Node::start(&millrace_node::Config::default())?;
-//! println!("listening on {}", node.http_address());
-//! node.stopper().stop();
-//! node.wait()
-//! # }
+#![doc = include_str!("../examples/embedded.rs")]
 //! ```
 
 mod acceptor;
@@ -20,14 +18,18 @@ mod load;
 mod log_keeper;
 mod memory_plan;
 mod messages;
+mod native;
 mod node;
 mod recovery;
+mod running;
 mod runtime;
 mod shard;
-mod sink;
+pub mod sink;
 pub mod status;
+mod users;
 
-pub use config::{BatchConfig, Config, LabelConfig, LogConfig, WaiterConfig};
+pub use config::{BatchConfig, Config, LabelConfig, LogConfig, TransactionConfig, WaiterConfig};
 pub use error::NodeError;
+pub use millrace_client as client;
 pub use node::{Node, Stopper};
 pub use runtime::threads::allowed_cpus;

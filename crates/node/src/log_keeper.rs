@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use futures_lite::future::block_on;
+use millrace_core::TxnId;
 use millrace_wal::{Archive, Folder, LogError, Positions, SegmentId};
 
 use crate::NodeError;
@@ -22,10 +23,12 @@ const BUSY_TICK: Duration = Duration::from_millis(250);
 const HOLDING_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(600);
 
-/// Each shard has one message outstanding at most.
+/// Each shard has one `Advance` outstanding at most, and each `Decided` took a sync of the log.
 pub(crate) enum ToKeeper {
     /// A shard has moved on from `sealed`, and wants `wanted` ready before it needs it.
     Advance { sealed: Option<SegmentId>, wanted: SegmentId, ready: Reply<()> },
+    /// A transaction's decision is durable, so its held records can go.
+    Decided(TxnId),
     /// Ends the thread. With `frees_log`, the shards have ended and all streams are freed.
     Stop { frees_log: bool },
 }
@@ -61,6 +64,7 @@ impl LogKeeper {
                     self.sealed.extend(sealed.map(|segment| (Instant::now(), segment)));
                     self.wanted.push_back((wanted, ready));
                 }
+                Ok(ToKeeper::Decided(txn)) => self.archive.handle_decided(txn),
                 Ok(ToKeeper::Stop { frees_log: true }) => return self.free_log(),
                 Ok(ToKeeper::Stop { .. }) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 Err(RecvTimeoutError::Timeout) => {}

@@ -5,7 +5,7 @@ use millrace_core::LabelStore;
 use crate::{Config, NodeError};
 
 const MIB: usize = 1 << 20;
-/// Code, threads, the catalog and one Delta checkpoint.
+/// Code, threads, the catalog, writers and one Delta checkpoint.
 const FIXED: usize = 32 * MIB;
 /// A connection's buffers and task.
 const PER_CONNECTION: usize = 8 << 10;
@@ -21,6 +21,8 @@ pub(crate) struct MemoryPlan {
     pub total: usize,
     /// For small bodies while they are read and decoded.
     pub bodies: usize,
+    /// For native frames, until their rows are logged.
+    pub frames: usize,
     /// For large bodies, which each take [`ENCODER_MEMORY`].
     pub streams: usize,
     /// For rows from their logging to their commit.
@@ -47,12 +49,13 @@ impl MemoryPlan {
         }
         let share = (total - reserved) / shards;
         let appliers = (share / 8 / ENCODER_MEMORY).clamp(1, APPLIERS_MAX);
-        let (bodies, streams) = (share / 8, share / 4);
+        let (bodies, frames, streams) = (share / 8, share / 16, share / 4);
         Ok(Self {
             total,
             bodies,
+            frames,
             streams,
-            backlog: share - bodies - streams - appliers * ENCODER_MEMORY,
+            backlog: share - bodies - frames - streams - appliers * ENCODER_MEMORY,
             appliers,
         })
     }

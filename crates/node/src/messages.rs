@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_core::{
-    Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Slice, Stamp, TableId, TxnState,
+    Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Slice, Stamp, TableId, TableTag, TxnId,
+    TxnState, WriterId,
 };
 use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
@@ -14,7 +15,7 @@ use uuid::Uuid;
 use crate::coordinator::SqlOutput;
 use crate::load::{Receipt, Refusal, Write};
 use crate::runtime::mailbox::{Message, Reply};
-use crate::shard::{LabelState, Reservation};
+use crate::shard::{LabelState, Reservation, TxnRequest};
 use crate::sink::{Part, SinkError};
 use crate::status::{CoordinatorStatus, ShardStatus};
 
@@ -28,10 +29,18 @@ pub(crate) enum CatalogChange {
     RemoveTable(TableId),
 }
 
+/// What a connection speaks, and how far it has come.
+#[derive(Clone, Copy)]
+pub(crate) enum Arrival {
+    Http,
+    Native,
+    /// Native, and greeted as this writer by another shard.
+    Writer(WriterId),
+}
+
 pub(crate) enum ToShard {
-    /// A new HTTP connection to serve.
-    Connection(TcpStream),
-    /// A write whose label this shard owns.
+    Connection(TcpStream, Arrival),
+    /// A write whose label or transaction this shard owns.
     Write(Write, Reply<Result<Receipt, Refusal>>),
     /// Reserves a label for a plain load. `Write` or `AbortLabel` follows.
     BeginLabel(LabelKey, Reply<Result<Reservation, Refusal>>),
@@ -39,6 +48,9 @@ pub(crate) enum ToShard {
     CancelLabel(LabelKey, Reply<Result<(), &'static str>>),
     ErrorLog(Uuid, Reply<Option<String>>),
     QueryLabel(LabelKey, Reply<LabelState>),
+    Transaction(TxnRequest),
+    /// Starts these transactions' leases again.
+    Renew(Vec<TxnId>),
     /// A frame with a transaction's state.
     Push(Bytes),
     /// Hands over all writes to these tables up to the stamp, once they are durable.
@@ -49,6 +61,8 @@ pub(crate) enum ToShard {
     Release(TableId, usize),
     Catalog(CatalogChange, Reply<()>),
     Status(Reply<ShardStatus>),
+    /// Clients are about to be let in.
+    Serve(Reply<()>),
     /// Refuses all further writes.
     Drain(Reply<()>),
     /// Answers when no request and no write to the log is under way, or after a grace period.
@@ -61,6 +75,8 @@ impl Message for ToShard {
         matches!(
             self,
             Push(..)
+                | Renew(..)
+                | Serve(..)
                 | Cut(..)
                 | Apply(..)
                 | Release(..)
@@ -78,6 +94,8 @@ pub(crate) enum ToCoordinator {
     Poll(Bytes, Reply<Bytes>),
     /// The state of the write or transaction that such a label would name.
     QueryWrite(GeneratedLabel, Reply<Option<TxnState>>),
+    /// Cuts one table or all, and tells the state of their writes with this stamp.
+    Publish(Option<TableTag>, Stamp, Reply<TxnState>),
     Sql(Vec<Statement>, Reply<Result<SqlOutput, String>>),
     /// Gives a table those of the columns that it lacks, for a load with unknown keys.
     AddColumns(TableId, Vec<Column>, Reply<Result<Arc<Table>, String>>),
@@ -94,7 +112,11 @@ impl Message for ToCoordinator {
     fn is_control(&self) -> bool {
         !matches!(
             self,
-            Self::QueryWrite(..) | Self::Sql(..) | Self::AddColumns(..) | Self::Status(..)
+            Self::QueryWrite(..)
+                | Self::Publish(..)
+                | Self::Sql(..)
+                | Self::AddColumns(..)
+                | Self::Status(..)
         )
     }
 }

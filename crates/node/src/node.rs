@@ -1,44 +1,33 @@
-//! Starting and stopping.
+//! A node as its host sees it.
 
-use std::fs::File;
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
 use futures_channel::oneshot;
-use futures_lite::future::{block_on, poll_once};
-use millrace_core::SlotMap;
-use millrace_wal::Folder;
+use millrace_client::{Client, ClientOptions, Error};
 
-use crate::acceptor::Acceptor;
 use crate::context::Context;
-use crate::log_keeper::{LogKeeper, ToKeeper};
-use crate::memory_plan::MemoryPlan;
-use crate::messages::{ToCoordinator, ToShard};
-use crate::recovery::{Recovered, lock_data_folder, recover};
-use crate::runtime::blocking_pool::BlockingPool;
-use crate::runtime::mailbox::{Mailbox, Reply};
-use crate::runtime::threads::{Alarm, allowed_cpus, run_executor};
-use crate::sink::DeltaSink;
-use crate::{Config, NodeError, coordinator, shard};
+use crate::messages::{Arrival, ToShard};
+use crate::running::Running;
+use crate::runtime::threads::Alarm;
+use crate::sink::Sink;
+use crate::{Config, NodeError};
 
-/// While starting or stopping, how often the wait for a thread's answer looks for a failure.
-const ANSWER_CHECK_INTERVAL: Duration = Duration::from_millis(2);
-
-/// A running node. Dropping it without [`Node::wait`] is as safe as a crash, and as abrupt.
+/// A running node. If any part of it fails, all of it stops by itself.
+///
+/// Dropping it stops it cleanly, as [`Node::stop`] does.
 pub struct Node {
-    context: Arc<Context>,
-    acceptor: Arc<Acceptor>,
-    keeper_inbox: Sender<ToKeeper>,
-    alarms: Receiver<Result<(), NodeError>>,
-    /// A request to stop that came while the node was starting.
-    is_stop_requested: bool,
-    shard_threads: Vec<JoinHandle<()>>,
-    keeper_thread: Option<JoinHandle<()>>,
-    other_threads: Vec<JoinHandle<()>>,
-    _lock: File,
+    http_address: Option<SocketAddr>,
+    native_address: Option<SocketAddr>,
+    shard_count: usize,
+    stopper: Stopper,
+    door: Arc<Door>,
+    supervisor: Option<JoinHandle<Result<(), NodeError>>>,
+    ended: oneshot::Receiver<()>,
 }
 
 /// Asks a node to stop cleanly, from any thread.
@@ -46,156 +35,130 @@ pub struct Node {
 pub struct Stopper(Alarm);
 
 impl Stopper {
-    /// Makes [`Node::wait`] publish what is pending and return.
+    /// Returns at once. [`Node::wait`] returns when the node has published what is pending.
     pub fn stop(&self) {
         let _ = self.0.0.send(Ok(()));
     }
 }
 
-impl Node {
-    /// Recovers, publishes what the last run left pending, and starts to serve.
-    pub fn start(config: &Config) -> Result<Self, NodeError> {
-        config.check()?;
-        let cpus = allowed_cpus()?;
-        let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
-        let memory = MemoryPlan::new(config, slots.shards())?;
-        let lock = lock_data_folder(config)?;
-        let acceptor = Acceptor::bind(config.http)
-            .map_err(|cause| NodeError::Listen { address: config.http, cause })?;
+/// How clients in this process reach the shards.
+struct Door {
+    context: Weak<Context>,
+    connections: AtomicUsize,
+    closed_because: OnceLock<String>,
+}
 
-        let (alarm, alarms) = unbounded();
-        let alarm = Alarm(alarm);
-        let pool = BlockingPool::start(&alarm)?;
-        let warehouse = Folder::create(&config.warehouse())?.path().to_owned();
-        let sink = Arc::new(DeltaSink { warehouse, pool: pool.clone() });
-        let recovered = recover(config, slots, sink.clone(), &alarm)?;
-
-        let shards = (0..slots.shards()).map(|_| Mailbox::new()).collect();
-        let (config, clock, coordinator) = (config.clone(), recovered.clock, Mailbox::new());
-        let (keeper_inbox, keeper_queue) = unbounded();
-        let mut node = Self {
-            context: Arc::new(Context {
-                config,
-                http_address: acceptor.address,
-                memory,
-                slots,
-                clock,
-                shards,
-                coordinator,
-                sink,
-                pool,
-                alarm,
-            }),
-            acceptor: Arc::new(acceptor),
-            keeper_inbox,
-            alarms,
-            is_stop_requested: false,
-            shard_threads: Vec::new(),
-            keeper_thread: None,
-            other_threads: Vec::new(),
-            _lock: lock,
-        };
-        node.start_threads(recovered, keeper_queue, &cpus)?;
-        node.flush()?;
-        let (context, acceptor) = (node.context.clone(), node.acceptor.clone());
-        node.other_threads.push(node.context.alarm.spawn("acceptor".into(), move || {
-            acceptor.run(&context);
-            Ok(())
-        })?);
-        Ok(node)
-    }
-
-    fn start_threads(
-        &mut self,
-        recovered: Recovered,
-        keeper_queue: Receiver<ToKeeper>,
-        cpus: &[usize],
-    ) -> Result<(), NodeError> {
-        let alarm = &self.context.alarm;
-        let keeper = LogKeeper::new(self.context.clone(), recovered.archive);
-        self.keeper_thread =
-            Some(alarm.spawn("log-keeper".into(), move || keeper.run(&keeper_queue))?);
-
-        let context = self.context.clone();
-        let run = move || run_executor(None, coordinator::run(context, recovered.coordinator));
-        self.other_threads.push(alarm.spawn("coordinator".into(), run)?);
-
-        for (index, seed) in recovered.shards.into_iter().enumerate() {
-            let (context, keeper) = (self.context.clone(), self.keeper_inbox.clone());
-            let cpu = context.config.pin_shards.then_some(cpus[index % cpus.len()]);
-            let run = move || run_executor(cpu, shard::run(context, index, seed, keeper));
-            self.shard_threads.push(alarm.spawn(format!("shard-{index}"), run)?);
+impl Door {
+    fn connect(&self) -> Result<TcpStream, Error> {
+        if let Some(cause) = self.closed_because.get() {
+            return Err(Error::Stopped(cause.clone()));
         }
-        self.ask_shards(ToShard::AwaitIdle)
+        let context =
+            self.context.upgrade().ok_or(Error::Unavailable("the node is stopping".into()))?;
+        let pair = UnixStream::pair().map_err(|error| Error::Unavailable(error.to_string()))?;
+        // Both sides only read, write and shut down, which any stream socket does.
+        let [ours, theirs] = <[_; 2]>::from(pair).map(|end| TcpStream::from(OwnedFd::from(end)));
+        let shard = self.connections.fetch_add(1, Ordering::Relaxed) % context.shards.len();
+        context.shards[shard].send_blocking(ToShard::Connection(theirs, Arrival::Native));
+        Ok(ours)
+    }
+}
+
+impl Node {
+    /// Starts a node that publishes Delta Lake tables. It blocks until the node has recovered, has
+    /// published what the last run left pending, and serves.
+    pub fn start(config: &Config) -> Result<Self, NodeError> {
+        Self::supervise(Running::start(config, None)?)
     }
 
-    /// The address that HTTP is served on.
-    pub fn http_address(&self) -> SocketAddr {
-        self.acceptor.address
+    /// Starts a node that publishes to `sink` instead.
+    pub fn start_with_sink(config: &Config, sink: impl Sink + 'static) -> Result<Self, NodeError> {
+        Self::supervise(Running::start(config, Some(Box::new(sink)))?)
+    }
+
+    fn supervise(running: Running) -> Result<Self, NodeError> {
+        let context = running.context.clone();
+        let (connections, closed_because) = Default::default();
+        let door =
+            Arc::new(Door { context: Arc::downgrade(&context), connections, closed_because });
+        let (end, ended) = oneshot::channel();
+        let closing = door.clone();
+        let supervisor =
+            std::thread::Builder::new().name("supervisor".into()).spawn(move || {
+                let outcome = running.run();
+                let cause = outcome
+                    .as_ref()
+                    .map_or_else(ToString::to_string, |()| "it was asked to".into());
+                closing.closed_because.get_or_init(|| cause);
+                drop(end);
+                outcome
+            })?;
+        Ok(Self {
+            http_address: context.http_address,
+            native_address: context.native_address,
+            shard_count: context.slots.shards(),
+            stopper: Stopper(context.alarm.clone()),
+            door,
+            supervisor: Some(supervisor),
+            ended,
+        })
+    }
+
+    /// A client that reaches the node within this process, so no listener is needed. Once the node
+    /// has stopped, its calls fail with the cause.
+    pub fn client(&self) -> Result<Client, Error> {
+        let door = self.door.clone();
+        Client::with_connector(ClientOptions::default(), move || door.connect())
+    }
+
+    /// The address that HTTP is served on, if it is.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// The address that the native protocol is served on, if it is.
+    pub fn native_address(&self) -> Option<SocketAddr> {
+        self.native_address
     }
 
     /// The number of shards.
     pub fn shard_count(&self) -> usize {
-        self.context.slots.shards()
+        self.shard_count
     }
 
     /// A handle with which to stop the node.
     pub fn stopper(&self) -> Stopper {
-        Stopper(self.context.alarm.clone())
+        self.stopper.clone()
     }
 
-    /// Blocks until the node is stopped, or any part of it fails. Either way all of it stops.
+    /// Refuses new writes, publishes those that are pending, ends all threads and closes all files.
+    /// It blocks until then.
+    pub fn stop(self) -> Result<(), NodeError> {
+        self.stopper.stop();
+        self.wait()
+    }
+
+    /// Blocks until the node has stopped, and returns the failure if that was the cause.
     pub fn wait(mut self) -> Result<(), NodeError> {
-        if !self.is_stop_requested {
-            self.alarms.recv().unwrap_or(Ok(()))?;
-        }
-        self.acceptor.stop();
-        self.ask_shards(ToShard::Drain)?;
-        self.flush()?;
-        self.ask_shards(ToShard::AwaitIdle)?;
-        self.end_shards_and_keeper(true);
-        self.alarms.try_iter().collect()
+        self.join()
     }
 
-    fn flush(&mut self) -> Result<(), NodeError> {
-        self.await_answer(self.context.coordinator.ask_blocking(ToCoordinator::Flush))
+    /// Ends, on any runtime, when the node has stopped. [`Self::wait`] then returns at once.
+    pub async fn stopped(&mut self) {
+        let _ = (&mut self.ended).await;
     }
 
-    fn ask_shards(&mut self, message: fn(Reply<()>) -> ToShard) -> Result<(), NodeError> {
-        let answers: Vec<_> =
-            self.context.shards.iter().map(|shard| shard.ask_blocking(message)).collect();
-        answers.into_iter().try_for_each(|answer| self.await_answer(answer))
+    fn join(&mut self) -> Result<(), NodeError> {
+        let Some(supervisor) = self.supervisor.take() else { return Ok(()) };
+        supervisor.join().unwrap_or_else(|panic| Err(NodeError::panicked("supervisor", &*panic)))
     }
-
-    /// A thread that has failed never answers, but it raises the alarm.
-    fn await_answer(&mut self, mut answer: oneshot::Receiver<()>) -> Result<(), NodeError> {
-        while block_on(poll_once(&mut answer)) != Some(Ok(())) {
-            if let Ok(alarm) = self.alarms.recv_timeout(ANSWER_CHECK_INTERVAL) {
-                alarm?;
-                self.is_stop_requested = true;
-            }
-        }
-        Ok(())
-    }
-
-    fn end_shards_and_keeper(&mut self, frees_log: bool) {
-        self.context.shards.iter().for_each(Mailbox::close);
-        join(self.shard_threads.drain(..));
-        let _ = self.keeper_inbox.send(ToKeeper::Stop { frees_log });
-        join(self.keeper_thread.take());
-    }
-}
-
-/// Failures have raised the alarm already.
-fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
-    threads.into_iter().for_each(|thread| drop(thread.join()));
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.acceptor.stop();
-        self.context.coordinator.close();
-        self.end_shards_and_keeper(false);
-        join(self.other_threads.drain(..));
+        self.stopper.stop();
+        if let Err(error) = self.join() {
+            tracing::error!(%error, "the node failed");
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::sync::Arc;
 
-use millrace_core::{Change, Content, DatabaseId, LabelStore, SlotMap, Stamp, TableId};
+use millrace_core::{Change, DatabaseId, LabelStore, SlotMap, Stamp, TableId, WriterStore};
 use millrace_schema::Table;
 use millrace_wal::{Archive, Disk, Folder, LogError, Positions, SegmentId};
 use uuid::Uuid;
@@ -14,7 +14,8 @@ use crate::catalog::{CatalogStore, Entry};
 use crate::messages::CatalogChange;
 use crate::runtime::clock::{Clock, wall_time};
 use crate::runtime::threads::Alarm;
-use crate::sink::{Committer, Sink};
+use crate::shard::TransactionSeed;
+use crate::sink::{Committer, Part, Store};
 use crate::{Config, NodeError};
 
 pub(crate) struct Recovered {
@@ -43,6 +44,8 @@ pub(crate) struct ShardSeed {
     pub labels: LabelStore,
     /// Acknowledged writes to publish. Those of one table are in stamp order.
     pub backlog: Vec<(TableId, Change)>,
+    pub transactions: Vec<TransactionSeed>,
+    pub writers: WriterStore,
     pub first_segment: SegmentId,
 }
 
@@ -62,7 +65,7 @@ pub(crate) fn lock_data_folder(config: &Config) -> Result<File, NodeError> {
 pub(crate) fn recover(
     config: &Config,
     slots: SlotMap,
-    sink: Arc<dyn Sink>,
+    tables: Arc<Store>,
     alarm: &Alarm,
 ) -> Result<Recovered, NodeError> {
     let (catalog_path, log) =
@@ -72,7 +75,8 @@ pub(crate) fn recover(
     if has_log && !catalog_path.is_dir() {
         return Err(io::Error::other(format!("{} is missing", catalog_path.display())).into());
     }
-    let store = CatalogStore { folder: Folder::create(&catalog_path)?, sink, alarm: alarm.clone() };
+    let store =
+        CatalogStore { folder: Folder::create(&catalog_path)?, tables, alarm: alarm.clone() };
     let entries = store.load()?;
     if !has_log && !entries.is_empty() {
         return Err(config.log_error(LogError::Missing("every file".into())));
@@ -82,7 +86,7 @@ pub(crate) fn recover(
         match entry {
             Entry::Database { name, id } => coordinator.databases.push((name, id)),
             Entry::Table(table) => {
-                let committer = coordinator.store.sink.open(&table).ok();
+                let committer = coordinator.store.tables.sink.open(&table).ok();
                 coordinator.tables.push(TableSeed { table, committer, unfinished: None });
             }
             Entry::Doomed(_) => {}
@@ -107,8 +111,13 @@ fn recover_log(
     let clock =
         Clock::starting_after(positions.values().copied().fold(archive.stamp_floor(), Stamp::max));
 
-    let mut shards: Vec<_> =
-        (0..slots.shards()).map(|index| shard_seed(config, slots, index, &coordinator)).collect();
+    let writers = archive.read_writers()?;
+    let mut shards: Vec<_> = (0..slots.shards())
+        .map(|index| shard_seed(config, slots, index, &coordinator, &writers))
+        .collect();
+    for (mark, stamp) in writers.iter() {
+        shards[slots.owner(mark.writer.slot())].writers.insert(mark, stamp);
+    }
     let now = clock.now();
     let forgotten = archive
         .read_labels(|label| shards[slots.owner(label.key.slot())].labels.insert(label, now))?;
@@ -116,20 +125,36 @@ fn recover_log(
         shards.iter_mut().for_each(|shard| shard.labels.note_forgotten(stamp));
     }
 
-    let mut unpublished = HashMap::<_, Vec<_>>::new();
-    for record in archive.read_unpublished(&positions)? {
-        unpublished.entry(record.table).or_default().push(record);
+    let mut records = archive.read_unpublished(&positions)?;
+    let mut staged = HashMap::<_, Vec<_>>::new();
+    for record in records.iter().filter(|record| record.change.content.is_staged()) {
+        staged.entry(record.table).or_default().push(record.change.content.bytes().clone());
     }
+    let undecided = records.extract_if(.., |record| record.txn.is_some()).collect();
+    for seed in TransactionSeed::gather(undecided).map_err(io::Error::from)? {
+        shards[slots.owner(seed.id.slot())].transactions.push(seed);
+    }
+    let mut unpublished = HashMap::<_, Vec<_>>::new();
+    records
+        .into_iter()
+        .for_each(|record| unpublished.entry(record.table).or_default().push(record));
     for seed in &mut coordinator.tables {
         let records = unpublished.remove(&seed.table.id).unwrap_or_default();
         seed.unfinished = records.iter().map(|record| record.txn_opened).min();
-        remove_orphans(seed, records.iter().map(|record| &record.change.content));
+        remove_orphans(
+            &coordinator.store.tables,
+            seed,
+            &staged.remove(&seed.table.id).unwrap_or_default(),
+        );
         if !records.is_empty() {
             tracing::info!(table = %seed.table.spec.name, writes = records.len(), "replaying the log");
         }
         // Dealt out, so that a stalled table takes no more of any shard than it had before.
-        for (index, record) in records.into_iter().enumerate() {
-            shards[index % slots.shards()].backlog.push((record.table, record.change));
+        // A transaction's records share a stamp, and stay together and in order.
+        let writes = records.chunk_by(|left, right| left.change.stamp == right.change.stamp);
+        for (index, write) in writes.enumerate() {
+            let changes = write.iter().map(|record| (record.table, record.change.clone()));
+            shards[index % slots.shards()].backlog.extend(changes);
         }
     }
     archive.start_streams(
@@ -143,6 +168,7 @@ fn shard_seed(
     slots: SlotMap,
     index: usize,
     catalog: &CoordinatorSeed,
+    writers: &WriterStore,
 ) -> ShardSeed {
     let databases =
         catalog.databases.iter().map(|(name, id)| CatalogChange::AddDatabase(name.clone(), *id));
@@ -152,17 +178,20 @@ fn shard_seed(
         catalog: databases.chain(tables).collect(),
         labels: LabelStore::new(config.label_limits(), slots, index),
         backlog: Vec::new(),
+        transactions: Vec::new(),
+        writers: WriterStore::new(
+            config.label_limits().retention,
+            WriterStore::COUNT_MAX.div_ceil(slots.shards()),
+            writers.forgotten_through(),
+        ),
         first_segment: SegmentId { stream: high ^ low, sequence: 0 },
     }
 }
 
-fn remove_orphans<'a>(seed: &TableSeed, unpublished: impl Iterator<Item = &'a Content>) {
+fn remove_orphans(store: &Store, seed: &TableSeed, staged: &[Part]) {
     let Some(committer) = &seed.committer else { return };
-    let staged = unpublished.filter(|content| matches!(content, Content::Staged(_)));
     let table = &seed.table.spec.name;
-    match committer
-        .remove_orphans(&staged.map(|content| content.bytes().clone()).collect::<Vec<_>>())
-    {
+    match store.remove_orphans(&**committer, &seed.table, staged) {
         Ok(0) => {}
         Ok(files) => tracing::info!(%table, files, "removed files that were never committed"),
         Err(error) => {

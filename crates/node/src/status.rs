@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct NodeStatus {
     /// Of Millrace.
     pub version: String,
+    /// Where it serves the native protocol, if it does.
+    pub native_address: Option<std::net::SocketAddr>,
     /// Since recovery.
     pub uptime_seconds: u64,
     /// What the process is meant to stay within.
@@ -35,7 +37,7 @@ pub struct CoordinatorStatus {
     pub pushes_dropped: u64,
     /// Disk space for the labels of freed segments.
     pub log_label_bytes: u64,
-    /// Disk space for the records of lagging tables.
+    /// Disk space for the records of lagging tables and undecided transactions.
     pub log_held_bytes: u64,
 }
 
@@ -71,13 +73,17 @@ pub struct ShardStatus {
     /// Totals since the start.
     #[serde(flatten)]
     pub counters: ShardCounters,
-    /// Open HTTP connections.
+    /// Open connections, of both protocols.
     pub connections: u64,
+    /// Transactions that take writes.
+    pub transactions_open: u64,
+    /// Transactions that await a decision.
+    pub transactions_prepared: u64,
     /// Requests that wait for their rows to be visible.
     pub waiters: u64,
     /// Memory set aside for requests.
     pub request_bytes: u64,
-    /// Memory held by rows that are durable but not yet visible.
+    /// Memory held by rows that are durable but not yet visible, transactions included.
     pub backlog_bytes: u64,
     /// Labels in memory.
     pub labels: u64,
@@ -98,6 +104,8 @@ pub struct ShardCounters {
     pub rows: u64,
     /// Bad rows that acknowledged loads left out, or gave to a dead-letter table.
     pub rows_filtered: u64,
+    /// Transactions aborted because their lease or time ran out.
+    pub transactions_expired: u64,
     /// Group commits.
     pub log_syncs: u64,
     /// Bytes written to the log, padding included.
@@ -124,9 +132,11 @@ const NODE_METRICS: &[Metric<NodeStatus>] = &[
         node.coordinator.pushes_dropped
     }),
     ("log_label_bytes", "Disk space for labels.", |node| node.coordinator.log_label_bytes),
-    ("log_held_bytes", "Disk space for records of lagging tables.", |node| {
-        node.coordinator.log_held_bytes
-    }),
+    (
+        "log_held_bytes",
+        "Disk space for records of lagging tables and undecided transactions.",
+        |node| node.coordinator.log_held_bytes,
+    ),
 ];
 
 const SHARD_METRICS: &[Metric<ShardStatus>] = &[
@@ -147,7 +157,14 @@ const SHARD_METRICS: &[Metric<ShardStatus>] = &[
     ("txn_state_polls_total", "Transaction states polled by the shard.", |shard| {
         shard.counters.txn_state_polls
     }),
-    ("connections", "Open HTTP connections.", |shard| shard.connections),
+    ("connections", "Open connections.", |shard| shard.connections),
+    ("transactions_open", "Transactions that take writes.", |shard| shard.transactions_open),
+    ("transactions_prepared", "Transactions that await a decision.", |shard| {
+        shard.transactions_prepared
+    }),
+    ("transactions_expired_total", "Transactions whose lease or time ran out.", |shard| {
+        shard.counters.transactions_expired
+    }),
     ("waiters", "Requests waiting for visibility.", |shard| shard.waiters),
     ("request_bytes", "Memory set aside for requests.", |shard| shard.request_bytes),
     ("backlog_bytes", "Memory held by unpublished rows.", |shard| shard.backlog_bytes),

@@ -1,10 +1,16 @@
 //! Millrace's wire format: FlatBuffers messages in checksummed frames.
+//!
+//! `docs/native-protocol.md` specifies it.
 
+mod codec;
 mod frame;
 mod message;
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, missing_docs, unsafe_code, unused)]
 #[allow(unsafe_op_in_unsafe_fn)]
 mod message_generated;
+#[cfg(test)]
+mod tests;
 
-pub use frame::FrameError;
-pub use message::Message;
+pub use codec::{Encoder, Frame};
+pub use frame::{FrameError, HEADER_SIZE, Header, MESSAGE_SIZE_MAX, PAYLOAD_SIZE_MAX, PayloadSum};
+pub use message::{Ack, Done, Fault, Format, Message, Step, Welcome, Write};

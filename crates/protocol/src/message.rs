@@ -1,115 +1,124 @@
-//! Messages as Rust values.
+//! Messages as Rust values. Their text is borrowed from the frame.
 
-use bytes::Bytes;
-use flatbuffers::FlatBufferBuilder;
-use millrace_core::{PollTarget, Push, Stamp, TableId, TxnId, TxnState};
+use std::time::Duration;
 
-use crate::frame::{self, FrameError};
-use crate::message_generated::millrace as wire;
+use millrace_core::{PollTarget, Push, TxnId, TxnState, WriterId};
 
-/// What one frame says.
+/// What one frame says. `flatbuffers/message.fbs` describes each field.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Message {
-    /// A transaction's state: pushed, or the answer to a poll.
+#[allow(missing_docs)]
+pub enum Message<'a> {
     TxnStateUpdate(Push),
-    /// A request for a transaction's state.
     TxnStatePoll(PollTarget),
+    Hello { user: &'a str, password: &'a str, writer: Option<WriterId> },
+    Welcome(Welcome),
+    Write(Write<'a>),
+    Resume,
+    Begin,
+    Advance { txn: TxnId, step: Step, ack: Ack },
+    Renew,
+    Sql,
+    Done(Done),
+    Refused { fault: Fault, reason: &'a str },
 }
 
-impl Message {
-    /// The frame for this message.
-    pub fn encode(&self) -> Bytes {
-        let mut builder = FlatBufferBuilder::with_capacity(128);
-        let (body_type, body) = match self {
-            Self::TxnStateUpdate(Push { txn, state }) => {
-                let (phase, reason) = match state {
-                    TxnState::Prepare => (wire::TxnPhase::Prepare, None),
-                    TxnState::Committed => (wire::TxnPhase::Committed, None),
-                    TxnState::Stalled(reason) => (wire::TxnPhase::Stalled, Some(reason)),
-                    TxnState::Visible => (wire::TxnPhase::Visible, None),
-                    TxnState::Aborted(reason) => (wire::TxnPhase::Aborted, Some(reason)),
-                    TxnState::Unknown => (wire::TxnPhase::Unknown, None),
-                };
-                let reason = reason.map(|reason| builder.create_string(reason));
-                let fields = wire::TxnStateUpdateArgs { txn_id: txn.0, phase, reason };
-                let body = wire::TxnStateUpdate::create(&mut builder, &fields);
-                (wire::Body::TxnStateUpdate, body.as_union_value())
-            }
-            Self::TxnStatePoll(PollTarget { txn, table, opened }) => {
-                let (table_id_high, table_id_low) = table.0.as_u64_pair();
-                let (txn_id, opened) = (txn.0, opened.0);
-                let fields = wire::TxnStatePollArgs { txn_id, table_id_high, table_id_low, opened };
-                let body = wire::TxnStatePoll::create(&mut builder, &fields);
-                (wire::Body::TxnStatePoll, body.as_union_value())
-            }
-        };
-        let fields = wire::MessageArgs { body_type, body: Some(body) };
-        let root = wire::Message::create(&mut builder, &fields);
-        builder.finish(root, None);
-        frame::seal(builder.finished_data())
-    }
+/// The answer to a client's first frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Welcome {
+    /// The id to come back with.
+    pub writer: WriterId,
+    /// Of the writer's last write that was logged; 0 if the node knows of none.
+    pub last_sequence: u64,
+    /// How far back the node remembers every writer.
+    pub reach: Duration,
+    /// The node stops reading while this many requests are unanswered.
+    pub window: u32,
+    /// How long a transaction lives without a renewal.
+    pub lease: Duration,
+}
 
-    /// Verifies and reads one whole frame.
-    pub fn decode(frame: &[u8]) -> Result<Self, FrameError> {
-        let message = wire::root_as_message(frame::open(frame)?)?;
-        if let Some(update) = message.body_as_txn_state_update() {
-            let reason = || update.reason().unwrap_or_default().to_owned();
-            let state = match update.phase() {
-                wire::TxnPhase::Prepare => TxnState::Prepare,
-                wire::TxnPhase::Committed => TxnState::Committed,
-                wire::TxnPhase::Stalled => TxnState::Stalled(reason()),
-                wire::TxnPhase::Visible => TxnState::Visible,
-                wire::TxnPhase::Aborted => TxnState::Aborted(reason()),
-                wire::TxnPhase::Unknown => TxnState::Unknown,
-                _ => return Err(FrameError::UnknownMessage),
-            };
-            return Ok(Self::TxnStateUpdate(Push { txn: TxnId(update.txn_id()), state }));
-        }
-        let poll = message.body_as_txn_state_poll().ok_or(FrameError::UnknownMessage)?;
-        let table = u128::from(poll.table_id_high()) << 64 | u128::from(poll.table_id_low());
-        Ok(Self::TxnStatePoll(PollTarget {
-            txn: TxnId(poll.txn_id()),
-            table: TableId::from_u128(table),
-            opened: Stamp(poll.opened()),
-        }))
+/// A request to load the payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Write<'a> {
+    /// As `database.table`.
+    pub table: &'a str,
+    /// Of the payload.
+    pub format: Format,
+    /// When to answer. In a transaction, always once durable.
+    pub ack: Ack,
+    /// The transaction to add the rows to.
+    pub txn: Option<TxnId>,
+}
+
+/// A request succeeded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Done {
+    /// Of a write, or of a transaction so far.
+    pub rows: u64,
+    /// Bad rows that went to the table's dead-letter table.
+    pub rows_filtered: u64,
+    /// The write had been loaded before, so its rows are not counted.
+    pub is_repeat: bool,
+    /// The transaction that the request began or named.
+    pub txn: Option<TxnId>,
+    /// How far the write or the transaction has come.
+    pub state: TxnState,
+}
+
+impl Done {
+    /// With nothing to report but this.
+    pub fn in_state(state: TxnState) -> Self {
+        Self { rows: 0, rows_filtered: 0, is_repeat: false, txn: None, state }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// When a write or a commit is answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ack {
+    /// Once it is synced to the log. Its rows then become visible through any crash.
+    #[default]
+    Durable,
+    /// Once readers of the table see it.
+    Visible,
+}
 
-    fn samples() -> Vec<Message> {
-        let states = [
-            TxnState::Prepare,
-            TxnState::Committed,
-            TxnState::Stalled("disk full".into()),
-            TxnState::Visible,
-            TxnState::Aborted("dropped".into()),
-            TxnState::Unknown,
-        ];
-        let table = TableId::from_u128(u128::MAX / 7);
-        let poll = Message::TxnStatePoll(PollTarget { txn: TxnId(3), table, opened: Stamp(9) });
-        let updates = states.map(|state| Message::TxnStateUpdate(Push { txn: TxnId(77), state }));
-        updates.into_iter().chain([poll]).collect()
-    }
+/// How rows are written down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// JSON objects, one after another.
+    Json,
+    /// An Arrow IPC stream.
+    Arrow,
+}
 
-    #[test]
-    fn messages_read_back() {
-        for message in samples() {
-            assert_eq!(Message::decode(&message.encode()).unwrap(), message);
-        }
-    }
+/// What to do with a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Renew its lease, and tell its state.
+    Attach,
+    /// End its writes, and keep it without a lease.
+    Prepare,
+    /// Publish its rows.
+    Commit,
+    /// Discard its rows.
+    Abort,
+}
 
-    #[test]
-    fn any_flipped_bit_or_missing_byte_is_an_error() {
-        for frame in samples().iter().map(Message::encode) {
-            for bit in 0..frame.len() * 8 {
-                let mut damaged = frame.to_vec();
-                damaged[bit / 8] ^= 1 << (bit % 8);
-                assert!(Message::decode(&damaged).is_err(), "bit {bit}");
-                assert!(Message::decode(&frame[..bit / 8]).is_err(), "{} bytes", bit / 8);
-            }
-        }
-    }
+/// Why a request was refused, sorted by what its sender should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The same request would fail again.
+    Invalid,
+    /// There is no such table or transaction.
+    NotFound,
+    /// It may succeed once the cause is gone.
+    Unavailable,
+    /// The node is overloaded or stopping. Send it again.
+    TryAgain,
+    /// The transaction is aborted.
+    Aborted,
+    /// The user or the password is wrong.
+    Denied,
+    /// The peer broke the protocol.
+    Protocol,
 }

@@ -14,15 +14,16 @@ pub mod millrace {
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
-    pub const ENUM_MAX_TXN_PHASE: u8 = 5;
+    pub const ENUM_MAX_TXN_PHASE: u8 = 6;
     #[deprecated(
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
     #[allow(non_camel_case_types)]
-    pub const ENUM_VALUES_TXN_PHASE: [TxnPhase; 6] = [
+    pub const ENUM_VALUES_TXN_PHASE: [TxnPhase; 7] = [
         TxnPhase::Unknown,
-        TxnPhase::Prepare,
+        TxnPhase::Open,
+        TxnPhase::Prepared,
         TxnPhase::Committed,
         TxnPhase::Stalled,
         TxnPhase::Visible,
@@ -35,17 +36,19 @@ pub mod millrace {
     #[allow(non_upper_case_globals)]
     impl TxnPhase {
         pub const Unknown: Self = Self(0);
-        pub const Prepare: Self = Self(1);
-        pub const Committed: Self = Self(2);
-        pub const Stalled: Self = Self(3);
-        pub const Visible: Self = Self(4);
-        pub const Aborted: Self = Self(5);
+        pub const Open: Self = Self(1);
+        pub const Prepared: Self = Self(2);
+        pub const Committed: Self = Self(3);
+        pub const Stalled: Self = Self(4);
+        pub const Visible: Self = Self(5);
+        pub const Aborted: Self = Self(6);
 
         pub const ENUM_MIN: u8 = 0;
-        pub const ENUM_MAX: u8 = 5;
+        pub const ENUM_MAX: u8 = 6;
         pub const ENUM_VALUES: &'static [Self] = &[
             Self::Unknown,
-            Self::Prepare,
+            Self::Open,
+            Self::Prepared,
             Self::Committed,
             Self::Stalled,
             Self::Visible,
@@ -55,7 +58,8 @@ pub mod millrace {
         pub fn variant_name(self) -> Option<&'static str> {
             match self {
                 Self::Unknown => Some("Unknown"),
-                Self::Prepare => Some("Prepare"),
+                Self::Open => Some("Open"),
+                Self::Prepared => Some("Prepared"),
                 Self::Committed => Some("Committed"),
                 Self::Stalled => Some("Stalled"),
                 Self::Visible => Some("Visible"),
@@ -119,18 +123,418 @@ pub mod millrace {
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
-    pub const ENUM_MIN_BODY: u8 = 0;
+    pub const ENUM_MIN_ACK: u8 = 0;
     #[deprecated(
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
-    pub const ENUM_MAX_BODY: u8 = 2;
+    pub const ENUM_MAX_ACK: u8 = 1;
     #[deprecated(
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
     #[allow(non_camel_case_types)]
-    pub const ENUM_VALUES_BODY: [Body; 3] = [Body::NONE, Body::TxnStateUpdate, Body::TxnStatePoll];
+    pub const ENUM_VALUES_ACK: [Ack; 2] = [Ack::Durable, Ack::Visible];
+
+    /// When a request is answered.
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+    #[repr(transparent)]
+    pub struct Ack(pub u8);
+    #[allow(non_upper_case_globals)]
+    impl Ack {
+        pub const Durable: Self = Self(0);
+        pub const Visible: Self = Self(1);
+
+        pub const ENUM_MIN: u8 = 0;
+        pub const ENUM_MAX: u8 = 1;
+        pub const ENUM_VALUES: &'static [Self] = &[Self::Durable, Self::Visible];
+        /// Returns the variant's name or "" if unknown.
+        pub fn variant_name(self) -> Option<&'static str> {
+            match self {
+                Self::Durable => Some("Durable"),
+                Self::Visible => Some("Visible"),
+                _ => None,
+            }
+        }
+    }
+    impl ::core::fmt::Debug for Ack {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+            if let Some(name) = self.variant_name() {
+                f.write_str(name)
+            } else {
+                f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+            }
+        }
+    }
+    impl<'a> ::flatbuffers::Follow<'a> for Ack {
+        type Inner = Self;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+            Self(b)
+        }
+    }
+
+    impl ::flatbuffers::Push for Ack {
+        type Output = Ack;
+        #[inline]
+        unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+            unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+        }
+    }
+
+    impl ::flatbuffers::EndianScalar for Ack {
+        type Scalar = u8;
+        #[inline]
+        fn to_little_endian(self) -> u8 {
+            self.0.to_le()
+        }
+        #[inline]
+        #[allow(clippy::wrong_self_convention)]
+        fn from_little_endian(v: u8) -> Self {
+            let b = u8::from_le(v);
+            Self(b)
+        }
+    }
+
+    impl<'a> ::flatbuffers::Verifiable for Ack {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            u8::run_verifier(v, pos)
+        }
+    }
+
+    impl ::flatbuffers::SimpleToVerifyInSlice for Ack {}
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MIN_FORMAT: u8 = 0;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MAX_FORMAT: u8 = 1;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    #[allow(non_camel_case_types)]
+    pub const ENUM_VALUES_FORMAT: [Format; 2] = [Format::Json, Format::Arrow];
+
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+    #[repr(transparent)]
+    pub struct Format(pub u8);
+    #[allow(non_upper_case_globals)]
+    impl Format {
+        pub const Json: Self = Self(0);
+        pub const Arrow: Self = Self(1);
+
+        pub const ENUM_MIN: u8 = 0;
+        pub const ENUM_MAX: u8 = 1;
+        pub const ENUM_VALUES: &'static [Self] = &[Self::Json, Self::Arrow];
+        /// Returns the variant's name or "" if unknown.
+        pub fn variant_name(self) -> Option<&'static str> {
+            match self {
+                Self::Json => Some("Json"),
+                Self::Arrow => Some("Arrow"),
+                _ => None,
+            }
+        }
+    }
+    impl ::core::fmt::Debug for Format {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+            if let Some(name) = self.variant_name() {
+                f.write_str(name)
+            } else {
+                f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+            }
+        }
+    }
+    impl<'a> ::flatbuffers::Follow<'a> for Format {
+        type Inner = Self;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+            Self(b)
+        }
+    }
+
+    impl ::flatbuffers::Push for Format {
+        type Output = Format;
+        #[inline]
+        unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+            unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+        }
+    }
+
+    impl ::flatbuffers::EndianScalar for Format {
+        type Scalar = u8;
+        #[inline]
+        fn to_little_endian(self) -> u8 {
+            self.0.to_le()
+        }
+        #[inline]
+        #[allow(clippy::wrong_self_convention)]
+        fn from_little_endian(v: u8) -> Self {
+            let b = u8::from_le(v);
+            Self(b)
+        }
+    }
+
+    impl<'a> ::flatbuffers::Verifiable for Format {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            u8::run_verifier(v, pos)
+        }
+    }
+
+    impl ::flatbuffers::SimpleToVerifyInSlice for Format {}
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MIN_STEP: u8 = 0;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MAX_STEP: u8 = 3;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    #[allow(non_camel_case_types)]
+    pub const ENUM_VALUES_STEP: [Step; 4] =
+        [Step::Attach, Step::Prepare, Step::Commit, Step::Abort];
+
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+    #[repr(transparent)]
+    pub struct Step(pub u8);
+    #[allow(non_upper_case_globals)]
+    impl Step {
+        pub const Attach: Self = Self(0);
+        pub const Prepare: Self = Self(1);
+        pub const Commit: Self = Self(2);
+        pub const Abort: Self = Self(3);
+
+        pub const ENUM_MIN: u8 = 0;
+        pub const ENUM_MAX: u8 = 3;
+        pub const ENUM_VALUES: &'static [Self] =
+            &[Self::Attach, Self::Prepare, Self::Commit, Self::Abort];
+        /// Returns the variant's name or "" if unknown.
+        pub fn variant_name(self) -> Option<&'static str> {
+            match self {
+                Self::Attach => Some("Attach"),
+                Self::Prepare => Some("Prepare"),
+                Self::Commit => Some("Commit"),
+                Self::Abort => Some("Abort"),
+                _ => None,
+            }
+        }
+    }
+    impl ::core::fmt::Debug for Step {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+            if let Some(name) = self.variant_name() {
+                f.write_str(name)
+            } else {
+                f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+            }
+        }
+    }
+    impl<'a> ::flatbuffers::Follow<'a> for Step {
+        type Inner = Self;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+            Self(b)
+        }
+    }
+
+    impl ::flatbuffers::Push for Step {
+        type Output = Step;
+        #[inline]
+        unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+            unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+        }
+    }
+
+    impl ::flatbuffers::EndianScalar for Step {
+        type Scalar = u8;
+        #[inline]
+        fn to_little_endian(self) -> u8 {
+            self.0.to_le()
+        }
+        #[inline]
+        #[allow(clippy::wrong_self_convention)]
+        fn from_little_endian(v: u8) -> Self {
+            let b = u8::from_le(v);
+            Self(b)
+        }
+    }
+
+    impl<'a> ::flatbuffers::Verifiable for Step {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            u8::run_verifier(v, pos)
+        }
+    }
+
+    impl ::flatbuffers::SimpleToVerifyInSlice for Step {}
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MIN_FAULT: u8 = 0;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MAX_FAULT: u8 = 6;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    #[allow(non_camel_case_types)]
+    pub const ENUM_VALUES_FAULT: [Fault; 7] = [
+        Fault::Invalid,
+        Fault::NotFound,
+        Fault::Unavailable,
+        Fault::TryAgain,
+        Fault::Aborted,
+        Fault::Denied,
+        Fault::Protocol,
+    ];
+
+    /// What the sender of a refused request should do next.
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+    #[repr(transparent)]
+    pub struct Fault(pub u8);
+    #[allow(non_upper_case_globals)]
+    impl Fault {
+        pub const Invalid: Self = Self(0);
+        pub const NotFound: Self = Self(1);
+        pub const Unavailable: Self = Self(2);
+        pub const TryAgain: Self = Self(3);
+        pub const Aborted: Self = Self(4);
+        pub const Denied: Self = Self(5);
+        pub const Protocol: Self = Self(6);
+
+        pub const ENUM_MIN: u8 = 0;
+        pub const ENUM_MAX: u8 = 6;
+        pub const ENUM_VALUES: &'static [Self] = &[
+            Self::Invalid,
+            Self::NotFound,
+            Self::Unavailable,
+            Self::TryAgain,
+            Self::Aborted,
+            Self::Denied,
+            Self::Protocol,
+        ];
+        /// Returns the variant's name or "" if unknown.
+        pub fn variant_name(self) -> Option<&'static str> {
+            match self {
+                Self::Invalid => Some("Invalid"),
+                Self::NotFound => Some("NotFound"),
+                Self::Unavailable => Some("Unavailable"),
+                Self::TryAgain => Some("TryAgain"),
+                Self::Aborted => Some("Aborted"),
+                Self::Denied => Some("Denied"),
+                Self::Protocol => Some("Protocol"),
+                _ => None,
+            }
+        }
+    }
+    impl ::core::fmt::Debug for Fault {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+            if let Some(name) = self.variant_name() {
+                f.write_str(name)
+            } else {
+                f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+            }
+        }
+    }
+    impl<'a> ::flatbuffers::Follow<'a> for Fault {
+        type Inner = Self;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+            Self(b)
+        }
+    }
+
+    impl ::flatbuffers::Push for Fault {
+        type Output = Fault;
+        #[inline]
+        unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+            unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+        }
+    }
+
+    impl ::flatbuffers::EndianScalar for Fault {
+        type Scalar = u8;
+        #[inline]
+        fn to_little_endian(self) -> u8 {
+            self.0.to_le()
+        }
+        #[inline]
+        #[allow(clippy::wrong_self_convention)]
+        fn from_little_endian(v: u8) -> Self {
+            let b = u8::from_le(v);
+            Self(b)
+        }
+    }
+
+    impl<'a> ::flatbuffers::Verifiable for Fault {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            u8::run_verifier(v, pos)
+        }
+    }
+
+    impl ::flatbuffers::SimpleToVerifyInSlice for Fault {}
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MIN_BODY: u8 = 0;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    pub const ENUM_MAX_BODY: u8 = 12;
+    #[deprecated(
+        since = "2.0.0",
+        note = "Use associated constants instead. This will no longer be generated in 2021."
+    )]
+    #[allow(non_camel_case_types)]
+    pub const ENUM_VALUES_BODY: [Body; 13] = [
+        Body::NONE,
+        Body::TxnStateUpdate,
+        Body::TxnStatePoll,
+        Body::Hello,
+        Body::Welcome,
+        Body::Write,
+        Body::Resume,
+        Body::Begin,
+        Body::Advance,
+        Body::Renew,
+        Body::Sql,
+        Body::Done,
+        Body::Refused,
+    ];
 
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
     #[repr(transparent)]
@@ -140,17 +544,50 @@ pub mod millrace {
         pub const NONE: Self = Self(0);
         pub const TxnStateUpdate: Self = Self(1);
         pub const TxnStatePoll: Self = Self(2);
+        pub const Hello: Self = Self(3);
+        pub const Welcome: Self = Self(4);
+        pub const Write: Self = Self(5);
+        pub const Resume: Self = Self(6);
+        pub const Begin: Self = Self(7);
+        pub const Advance: Self = Self(8);
+        pub const Renew: Self = Self(9);
+        pub const Sql: Self = Self(10);
+        pub const Done: Self = Self(11);
+        pub const Refused: Self = Self(12);
 
         pub const ENUM_MIN: u8 = 0;
-        pub const ENUM_MAX: u8 = 2;
-        pub const ENUM_VALUES: &'static [Self] =
-            &[Self::NONE, Self::TxnStateUpdate, Self::TxnStatePoll];
+        pub const ENUM_MAX: u8 = 12;
+        pub const ENUM_VALUES: &'static [Self] = &[
+            Self::NONE,
+            Self::TxnStateUpdate,
+            Self::TxnStatePoll,
+            Self::Hello,
+            Self::Welcome,
+            Self::Write,
+            Self::Resume,
+            Self::Begin,
+            Self::Advance,
+            Self::Renew,
+            Self::Sql,
+            Self::Done,
+            Self::Refused,
+        ];
         /// Returns the variant's name or "" if unknown.
         pub fn variant_name(self) -> Option<&'static str> {
             match self {
                 Self::NONE => Some("NONE"),
                 Self::TxnStateUpdate => Some("TxnStateUpdate"),
                 Self::TxnStatePoll => Some("TxnStatePoll"),
+                Self::Hello => Some("Hello"),
+                Self::Welcome => Some("Welcome"),
+                Self::Write => Some("Write"),
+                Self::Resume => Some("Resume"),
+                Self::Begin => Some("Begin"),
+                Self::Advance => Some("Advance"),
+                Self::Renew => Some("Renew"),
+                Self::Sql => Some("Sql"),
+                Self::Done => Some("Done"),
+                Self::Refused => Some("Refused"),
                 _ => None,
             }
         }
@@ -502,6 +939,1241 @@ pub mod millrace {
             ds.finish()
         }
     }
+    pub enum HelloOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// A client's first frame.
+    pub struct Hello<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Hello<'a> {
+        type Inner = Hello<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Hello<'a> {
+        pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+        pub const VT_PASSWORD: ::flatbuffers::VOffsetT = 6;
+        pub const VT_WRITER_ID: ::flatbuffers::VOffsetT = 8;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Hello { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args HelloArgs<'args>,
+        ) -> ::flatbuffers::WIPOffset<Hello<'bldr>> {
+            let mut builder = HelloBuilder::new(_fbb);
+            builder.add_writer_id(args.writer_id);
+            if let Some(x) = args.password {
+                builder.add_password(x);
+            }
+            if let Some(x) = args.user {
+                builder.add_user(x);
+            }
+            builder.finish()
+        }
+
+        #[inline]
+        pub fn user(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Hello::VT_USER, None) }
+        }
+        #[inline]
+        pub fn password(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe {
+                self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Hello::VT_PASSWORD, None)
+            }
+        }
+        /// The id from an earlier Welcome, or 0 for a new one.
+        #[inline]
+        pub fn writer_id(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Hello::VT_WRITER_ID, Some(0)).unwrap() }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Hello<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, false)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "password",
+                    Self::VT_PASSWORD,
+                    false,
+                )?
+                .visit_field::<u64>("writer_id", Self::VT_WRITER_ID, false)?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct HelloArgs<'a> {
+        pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+        pub password: Option<::flatbuffers::WIPOffset<&'a str>>,
+        pub writer_id: u64,
+    }
+    impl<'a> Default for HelloArgs<'a> {
+        #[inline]
+        fn default() -> Self {
+            HelloArgs { user: None, password: None, writer_id: 0 }
+        }
+    }
+
+    pub struct HelloBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HelloBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Hello::VT_USER, user);
+        }
+        #[inline]
+        pub fn add_password(&mut self, password: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Hello::VT_PASSWORD, password);
+        }
+        #[inline]
+        pub fn add_writer_id(&mut self, writer_id: u64) {
+            self.fbb_.push_slot::<u64>(Hello::VT_WRITER_ID, writer_id, 0);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> HelloBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            HelloBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Hello<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Hello<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Hello");
+            ds.field("user", &self.user());
+            ds.field("password", &self.password());
+            ds.field("writer_id", &self.writer_id());
+            ds.finish()
+        }
+    }
+    pub enum WelcomeOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    pub struct Welcome<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Welcome<'a> {
+        type Inner = Welcome<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Welcome<'a> {
+        pub const VT_WRITER_ID: ::flatbuffers::VOffsetT = 4;
+        pub const VT_LAST_SEQUENCE: ::flatbuffers::VOffsetT = 6;
+        pub const VT_REACH_MS: ::flatbuffers::VOffsetT = 8;
+        pub const VT_WINDOW: ::flatbuffers::VOffsetT = 10;
+        pub const VT_LEASE_MS: ::flatbuffers::VOffsetT = 12;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Welcome { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args WelcomeArgs,
+        ) -> ::flatbuffers::WIPOffset<Welcome<'bldr>> {
+            let mut builder = WelcomeBuilder::new(_fbb);
+            builder.add_lease_ms(args.lease_ms);
+            builder.add_reach_ms(args.reach_ms);
+            builder.add_last_sequence(args.last_sequence);
+            builder.add_writer_id(args.writer_id);
+            builder.add_window(args.window);
+            builder.finish()
+        }
+
+        #[inline]
+        pub fn writer_id(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Welcome::VT_WRITER_ID, Some(0)).unwrap() }
+        }
+        /// Of the writer's last write that was logged; 0 if the node knows of none.
+        #[inline]
+        pub fn last_sequence(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Welcome::VT_LAST_SEQUENCE, Some(0)).unwrap() }
+        }
+        /// How far back the node remembers every writer.
+        #[inline]
+        pub fn reach_ms(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Welcome::VT_REACH_MS, Some(0)).unwrap() }
+        }
+        /// The node stops reading while this many requests are unanswered.
+        #[inline]
+        pub fn window(&self) -> u32 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u32>(Welcome::VT_WINDOW, Some(0)).unwrap() }
+        }
+        #[inline]
+        pub fn lease_ms(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Welcome::VT_LEASE_MS, Some(0)).unwrap() }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Welcome<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<u64>("writer_id", Self::VT_WRITER_ID, false)?
+                .visit_field::<u64>("last_sequence", Self::VT_LAST_SEQUENCE, false)?
+                .visit_field::<u64>("reach_ms", Self::VT_REACH_MS, false)?
+                .visit_field::<u32>("window", Self::VT_WINDOW, false)?
+                .visit_field::<u64>("lease_ms", Self::VT_LEASE_MS, false)?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct WelcomeArgs {
+        pub writer_id: u64,
+        pub last_sequence: u64,
+        pub reach_ms: u64,
+        pub window: u32,
+        pub lease_ms: u64,
+    }
+    impl<'a> Default for WelcomeArgs {
+        #[inline]
+        fn default() -> Self {
+            WelcomeArgs { writer_id: 0, last_sequence: 0, reach_ms: 0, window: 0, lease_ms: 0 }
+        }
+    }
+
+    pub struct WelcomeBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WelcomeBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_writer_id(&mut self, writer_id: u64) {
+            self.fbb_.push_slot::<u64>(Welcome::VT_WRITER_ID, writer_id, 0);
+        }
+        #[inline]
+        pub fn add_last_sequence(&mut self, last_sequence: u64) {
+            self.fbb_.push_slot::<u64>(Welcome::VT_LAST_SEQUENCE, last_sequence, 0);
+        }
+        #[inline]
+        pub fn add_reach_ms(&mut self, reach_ms: u64) {
+            self.fbb_.push_slot::<u64>(Welcome::VT_REACH_MS, reach_ms, 0);
+        }
+        #[inline]
+        pub fn add_window(&mut self, window: u32) {
+            self.fbb_.push_slot::<u32>(Welcome::VT_WINDOW, window, 0);
+        }
+        #[inline]
+        pub fn add_lease_ms(&mut self, lease_ms: u64) {
+            self.fbb_.push_slot::<u64>(Welcome::VT_LEASE_MS, lease_ms, 0);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> WelcomeBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            WelcomeBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Welcome<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Welcome<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Welcome");
+            ds.field("writer_id", &self.writer_id());
+            ds.field("last_sequence", &self.last_sequence());
+            ds.field("reach_ms", &self.reach_ms());
+            ds.field("window", &self.window());
+            ds.field("lease_ms", &self.lease_ms());
+            ds.finish()
+        }
+    }
+    pub enum WriteOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// The payload is its rows.
+    pub struct Write<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Write<'a> {
+        type Inner = Write<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Write<'a> {
+        pub const VT_TABLE_NAME: ::flatbuffers::VOffsetT = 4;
+        pub const VT_FORMAT: ::flatbuffers::VOffsetT = 6;
+        pub const VT_ACK: ::flatbuffers::VOffsetT = 8;
+        pub const VT_TXN_ID: ::flatbuffers::VOffsetT = 10;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Write { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args WriteArgs<'args>,
+        ) -> ::flatbuffers::WIPOffset<Write<'bldr>> {
+            let mut builder = WriteBuilder::new(_fbb);
+            builder.add_txn_id(args.txn_id);
+            if let Some(x) = args.table_name {
+                builder.add_table_name(x);
+            }
+            builder.add_ack(args.ack);
+            builder.add_format(args.format);
+            builder.finish()
+        }
+
+        /// As database.table.
+        #[inline]
+        pub fn table_name(&self) -> &'a str {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe {
+                self._tab
+                    .get::<::flatbuffers::ForwardsUOffset<&str>>(Write::VT_TABLE_NAME, None)
+                    .unwrap()
+            }
+        }
+        #[inline]
+        pub fn format(&self) -> Format {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<Format>(Write::VT_FORMAT, Some(Format::Json)).unwrap() }
+        }
+        #[inline]
+        pub fn ack(&self) -> Ack {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<Ack>(Write::VT_ACK, Some(Ack::Durable)).unwrap() }
+        }
+        /// 0 outside a transaction.
+        #[inline]
+        pub fn txn_id(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Write::VT_TXN_ID, Some(0)).unwrap() }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Write<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "table_name",
+                    Self::VT_TABLE_NAME,
+                    true,
+                )?
+                .visit_field::<Format>("format", Self::VT_FORMAT, false)?
+                .visit_field::<Ack>("ack", Self::VT_ACK, false)?
+                .visit_field::<u64>("txn_id", Self::VT_TXN_ID, false)?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct WriteArgs<'a> {
+        pub table_name: Option<::flatbuffers::WIPOffset<&'a str>>,
+        pub format: Format,
+        pub ack: Ack,
+        pub txn_id: u64,
+    }
+    impl<'a> Default for WriteArgs<'a> {
+        #[inline]
+        fn default() -> Self {
+            WriteArgs {
+                table_name: None, // required field
+                format: Format::Json,
+                ack: Ack::Durable,
+                txn_id: 0,
+            }
+        }
+    }
+
+    pub struct WriteBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WriteBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_table_name(&mut self, table_name: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_
+                .push_slot_always::<::flatbuffers::WIPOffset<_>>(Write::VT_TABLE_NAME, table_name);
+        }
+        #[inline]
+        pub fn add_format(&mut self, format: Format) {
+            self.fbb_.push_slot::<Format>(Write::VT_FORMAT, format, Format::Json);
+        }
+        #[inline]
+        pub fn add_ack(&mut self, ack: Ack) {
+            self.fbb_.push_slot::<Ack>(Write::VT_ACK, ack, Ack::Durable);
+        }
+        #[inline]
+        pub fn add_txn_id(&mut self, txn_id: u64) {
+            self.fbb_.push_slot::<u64>(Write::VT_TXN_ID, txn_id, 0);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> WriteBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            WriteBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Write<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            self.fbb_.required(o, Write::VT_TABLE_NAME, "table_name");
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Write<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Write");
+            ds.field("table_name", &self.table_name());
+            ds.field("format", &self.format());
+            ds.field("ack", &self.ack());
+            ds.field("txn_id", &self.txn_id());
+            ds.finish()
+        }
+    }
+    pub enum ResumeOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// Ends the skipping of requests that follows a refused Write.
+    pub struct Resume<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Resume<'a> {
+        type Inner = Resume<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Resume<'a> {
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Resume { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            _args: &'args ResumeArgs,
+        ) -> ::flatbuffers::WIPOffset<Resume<'bldr>> {
+            let mut builder = ResumeBuilder::new(_fbb);
+            builder.finish()
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Resume<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?.finish();
+            Ok(())
+        }
+    }
+    pub struct ResumeArgs {}
+    impl<'a> Default for ResumeArgs {
+        #[inline]
+        fn default() -> Self {
+            ResumeArgs {}
+        }
+    }
+
+    pub struct ResumeBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ResumeBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> ResumeBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            ResumeBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Resume<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Resume<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Resume");
+            ds.finish()
+        }
+    }
+    pub enum BeginOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    pub struct Begin<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Begin<'a> {
+        type Inner = Begin<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Begin<'a> {
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Begin { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            _args: &'args BeginArgs,
+        ) -> ::flatbuffers::WIPOffset<Begin<'bldr>> {
+            let mut builder = BeginBuilder::new(_fbb);
+            builder.finish()
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Begin<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?.finish();
+            Ok(())
+        }
+    }
+    pub struct BeginArgs {}
+    impl<'a> Default for BeginArgs {
+        #[inline]
+        fn default() -> Self {
+            BeginArgs {}
+        }
+    }
+
+    pub struct BeginBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BeginBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> BeginBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            BeginBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Begin<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Begin<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Begin");
+            ds.finish()
+        }
+    }
+    pub enum AdvanceOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    pub struct Advance<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Advance<'a> {
+        type Inner = Advance<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Advance<'a> {
+        pub const VT_TXN_ID: ::flatbuffers::VOffsetT = 4;
+        pub const VT_STEP: ::flatbuffers::VOffsetT = 6;
+        pub const VT_ACK: ::flatbuffers::VOffsetT = 8;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Advance { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args AdvanceArgs,
+        ) -> ::flatbuffers::WIPOffset<Advance<'bldr>> {
+            let mut builder = AdvanceBuilder::new(_fbb);
+            builder.add_txn_id(args.txn_id);
+            builder.add_ack(args.ack);
+            builder.add_step(args.step);
+            builder.finish()
+        }
+
+        #[inline]
+        pub fn txn_id(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Advance::VT_TXN_ID, Some(0)).unwrap() }
+        }
+        #[inline]
+        pub fn step(&self) -> Step {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<Step>(Advance::VT_STEP, Some(Step::Attach)).unwrap() }
+        }
+        /// For Commit.
+        #[inline]
+        pub fn ack(&self) -> Ack {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<Ack>(Advance::VT_ACK, Some(Ack::Durable)).unwrap() }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Advance<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<u64>("txn_id", Self::VT_TXN_ID, false)?
+                .visit_field::<Step>("step", Self::VT_STEP, false)?
+                .visit_field::<Ack>("ack", Self::VT_ACK, false)?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct AdvanceArgs {
+        pub txn_id: u64,
+        pub step: Step,
+        pub ack: Ack,
+    }
+    impl<'a> Default for AdvanceArgs {
+        #[inline]
+        fn default() -> Self {
+            AdvanceArgs { txn_id: 0, step: Step::Attach, ack: Ack::Durable }
+        }
+    }
+
+    pub struct AdvanceBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AdvanceBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_txn_id(&mut self, txn_id: u64) {
+            self.fbb_.push_slot::<u64>(Advance::VT_TXN_ID, txn_id, 0);
+        }
+        #[inline]
+        pub fn add_step(&mut self, step: Step) {
+            self.fbb_.push_slot::<Step>(Advance::VT_STEP, step, Step::Attach);
+        }
+        #[inline]
+        pub fn add_ack(&mut self, ack: Ack) {
+            self.fbb_.push_slot::<Ack>(Advance::VT_ACK, ack, Ack::Durable);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> AdvanceBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            AdvanceBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Advance<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Advance<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Advance");
+            ds.field("txn_id", &self.txn_id());
+            ds.field("step", &self.step());
+            ds.field("ack", &self.ack());
+            ds.finish()
+        }
+    }
+    pub enum RenewOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// The payload is transaction ids, 8 little-endian bytes each.
+    pub struct Renew<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Renew<'a> {
+        type Inner = Renew<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Renew<'a> {
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Renew { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            _args: &'args RenewArgs,
+        ) -> ::flatbuffers::WIPOffset<Renew<'bldr>> {
+            let mut builder = RenewBuilder::new(_fbb);
+            builder.finish()
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Renew<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?.finish();
+            Ok(())
+        }
+    }
+    pub struct RenewArgs {}
+    impl<'a> Default for RenewArgs {
+        #[inline]
+        fn default() -> Self {
+            RenewArgs {}
+        }
+    }
+
+    pub struct RenewBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RenewBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> RenewBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            RenewBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Renew<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Renew<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Renew");
+            ds.finish()
+        }
+    }
+    pub enum SqlOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// The payload is its text, and that of the answer is JSON.
+    pub struct Sql<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Sql<'a> {
+        type Inner = Sql<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Sql<'a> {
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Sql { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            _args: &'args SqlArgs,
+        ) -> ::flatbuffers::WIPOffset<Sql<'bldr>> {
+            let mut builder = SqlBuilder::new(_fbb);
+            builder.finish()
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Sql<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?.finish();
+            Ok(())
+        }
+    }
+    pub struct SqlArgs {}
+    impl<'a> Default for SqlArgs {
+        #[inline]
+        fn default() -> Self {
+            SqlArgs {}
+        }
+    }
+
+    pub struct SqlBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SqlBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SqlBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            SqlBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Sql<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Sql<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Sql");
+            ds.finish()
+        }
+    }
+    pub enum DoneOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// A request succeeded.
+    pub struct Done<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Done<'a> {
+        type Inner = Done<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Done<'a> {
+        pub const VT_ROWS: ::flatbuffers::VOffsetT = 4;
+        pub const VT_ROWS_FILTERED: ::flatbuffers::VOffsetT = 6;
+        pub const VT_IS_REPEAT: ::flatbuffers::VOffsetT = 8;
+        pub const VT_TXN_ID: ::flatbuffers::VOffsetT = 10;
+        pub const VT_PHASE: ::flatbuffers::VOffsetT = 12;
+        pub const VT_REASON: ::flatbuffers::VOffsetT = 14;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Done { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args DoneArgs<'args>,
+        ) -> ::flatbuffers::WIPOffset<Done<'bldr>> {
+            let mut builder = DoneBuilder::new(_fbb);
+            builder.add_txn_id(args.txn_id);
+            builder.add_rows_filtered(args.rows_filtered);
+            builder.add_rows(args.rows);
+            if let Some(x) = args.reason {
+                builder.add_reason(x);
+            }
+            builder.add_phase(args.phase);
+            builder.add_is_repeat(args.is_repeat);
+            builder.finish()
+        }
+
+        #[inline]
+        pub fn rows(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Done::VT_ROWS, Some(0)).unwrap() }
+        }
+        /// Bad rows that went to the table's dead-letter table.
+        #[inline]
+        pub fn rows_filtered(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Done::VT_ROWS_FILTERED, Some(0)).unwrap() }
+        }
+        /// The write had been loaded before, so its rows are not counted.
+        #[inline]
+        pub fn is_repeat(&self) -> bool {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<bool>(Done::VT_IS_REPEAT, Some(false)).unwrap() }
+        }
+        #[inline]
+        pub fn txn_id(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Done::VT_TXN_ID, Some(0)).unwrap() }
+        }
+        #[inline]
+        pub fn phase(&self) -> TxnPhase {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<TxnPhase>(Done::VT_PHASE, Some(TxnPhase::Unknown)).unwrap() }
+        }
+        /// Why it is not visible, although that was asked for.
+        #[inline]
+        pub fn reason(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Done::VT_REASON, None) }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Done<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<u64>("rows", Self::VT_ROWS, false)?
+                .visit_field::<u64>("rows_filtered", Self::VT_ROWS_FILTERED, false)?
+                .visit_field::<bool>("is_repeat", Self::VT_IS_REPEAT, false)?
+                .visit_field::<u64>("txn_id", Self::VT_TXN_ID, false)?
+                .visit_field::<TxnPhase>("phase", Self::VT_PHASE, false)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "reason",
+                    Self::VT_REASON,
+                    false,
+                )?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct DoneArgs<'a> {
+        pub rows: u64,
+        pub rows_filtered: u64,
+        pub is_repeat: bool,
+        pub txn_id: u64,
+        pub phase: TxnPhase,
+        pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
+    }
+    impl<'a> Default for DoneArgs<'a> {
+        #[inline]
+        fn default() -> Self {
+            DoneArgs {
+                rows: 0,
+                rows_filtered: 0,
+                is_repeat: false,
+                txn_id: 0,
+                phase: TxnPhase::Unknown,
+                reason: None,
+            }
+        }
+    }
+
+    pub struct DoneBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DoneBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_rows(&mut self, rows: u64) {
+            self.fbb_.push_slot::<u64>(Done::VT_ROWS, rows, 0);
+        }
+        #[inline]
+        pub fn add_rows_filtered(&mut self, rows_filtered: u64) {
+            self.fbb_.push_slot::<u64>(Done::VT_ROWS_FILTERED, rows_filtered, 0);
+        }
+        #[inline]
+        pub fn add_is_repeat(&mut self, is_repeat: bool) {
+            self.fbb_.push_slot::<bool>(Done::VT_IS_REPEAT, is_repeat, false);
+        }
+        #[inline]
+        pub fn add_txn_id(&mut self, txn_id: u64) {
+            self.fbb_.push_slot::<u64>(Done::VT_TXN_ID, txn_id, 0);
+        }
+        #[inline]
+        pub fn add_phase(&mut self, phase: TxnPhase) {
+            self.fbb_.push_slot::<TxnPhase>(Done::VT_PHASE, phase, TxnPhase::Unknown);
+        }
+        #[inline]
+        pub fn add_reason(&mut self, reason: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Done::VT_REASON, reason);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> DoneBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            DoneBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Done<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Done<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Done");
+            ds.field("rows", &self.rows());
+            ds.field("rows_filtered", &self.rows_filtered());
+            ds.field("is_repeat", &self.is_repeat());
+            ds.field("txn_id", &self.txn_id());
+            ds.field("phase", &self.phase());
+            ds.field("reason", &self.reason());
+            ds.finish()
+        }
+    }
+    pub enum RefusedOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// A request had no effect. With sequence 0, the connection is at an end.
+    pub struct Refused<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Refused<'a> {
+        type Inner = Refused<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Refused<'a> {
+        pub const VT_FAULT: ::flatbuffers::VOffsetT = 4;
+        pub const VT_REASON: ::flatbuffers::VOffsetT = 6;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Refused { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args RefusedArgs<'args>,
+        ) -> ::flatbuffers::WIPOffset<Refused<'bldr>> {
+            let mut builder = RefusedBuilder::new(_fbb);
+            if let Some(x) = args.reason {
+                builder.add_reason(x);
+            }
+            builder.add_fault(args.fault);
+            builder.finish()
+        }
+
+        #[inline]
+        pub fn fault(&self) -> Fault {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<Fault>(Refused::VT_FAULT, Some(Fault::Invalid)).unwrap() }
+        }
+        #[inline]
+        pub fn reason(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe {
+                self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Refused::VT_REASON, None)
+            }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Refused<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<Fault>("fault", Self::VT_FAULT, false)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "reason",
+                    Self::VT_REASON,
+                    false,
+                )?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct RefusedArgs<'a> {
+        pub fault: Fault,
+        pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
+    }
+    impl<'a> Default for RefusedArgs<'a> {
+        #[inline]
+        fn default() -> Self {
+            RefusedArgs { fault: Fault::Invalid, reason: None }
+        }
+    }
+
+    pub struct RefusedBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RefusedBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_fault(&mut self, fault: Fault) {
+            self.fbb_.push_slot::<Fault>(Refused::VT_FAULT, fault, Fault::Invalid);
+        }
+        #[inline]
+        pub fn add_reason(&mut self, reason: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Refused::VT_REASON, reason);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> RefusedBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            RefusedBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Refused<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Refused<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Refused");
+            ds.field("fault", &self.fault());
+            ds.field("reason", &self.reason());
+            ds.finish()
+        }
+    }
     pub enum MessageOffset {}
     #[derive(Copy, Clone, PartialEq)]
 
@@ -520,6 +2192,7 @@ pub mod millrace {
     impl<'a> Message<'a> {
         pub const VT_BODY_TYPE: ::flatbuffers::VOffsetT = 4;
         pub const VT_BODY: ::flatbuffers::VOffsetT = 6;
+        pub const VT_SEQUENCE: ::flatbuffers::VOffsetT = 8;
 
         #[inline]
         pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -536,6 +2209,7 @@ pub mod millrace {
             args: &'args MessageArgs,
         ) -> ::flatbuffers::WIPOffset<Message<'bldr>> {
             let mut builder = MessageBuilder::new(_fbb);
+            builder.add_sequence(args.sequence);
             if let Some(x) = args.body {
                 builder.add_body(x);
             }
@@ -562,6 +2236,14 @@ pub mod millrace {
                 )
             }
         }
+        /// Rises with each request of a writer. An answer has its request's.
+        #[inline]
+        pub fn sequence(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Message::VT_SEQUENCE, Some(0)).unwrap() }
+        }
         #[inline]
         #[allow(non_snake_case)]
         pub fn body_as_txn_state_update(&self) -> Option<TxnStateUpdate<'a>> {
@@ -586,6 +2268,156 @@ pub mod millrace {
                     // Created from a valid Table for this object
                     // Which contains a valid union in this slot
                     unsafe { TxnStatePoll::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_hello(&self) -> Option<Hello<'a>> {
+            if self.body_type() == Body::Hello {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Hello::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_welcome(&self) -> Option<Welcome<'a>> {
+            if self.body_type() == Body::Welcome {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Welcome::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_write(&self) -> Option<Write<'a>> {
+            if self.body_type() == Body::Write {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Write::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_resume(&self) -> Option<Resume<'a>> {
+            if self.body_type() == Body::Resume {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Resume::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_begin(&self) -> Option<Begin<'a>> {
+            if self.body_type() == Body::Begin {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Begin::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_advance(&self) -> Option<Advance<'a>> {
+            if self.body_type() == Body::Advance {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Advance::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_renew(&self) -> Option<Renew<'a>> {
+            if self.body_type() == Body::Renew {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Renew::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_sql(&self) -> Option<Sql<'a>> {
+            if self.body_type() == Body::Sql {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Sql::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_done(&self) -> Option<Done<'a>> {
+            if self.body_type() == Body::Done {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Done::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_refused(&self) -> Option<Refused<'a>> {
+            if self.body_type() == Body::Refused {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Refused::init_from_table(t) }
                 })
             } else {
                 None
@@ -617,9 +2449,59 @@ pub mod millrace {
                                 "Body::TxnStatePoll",
                                 pos,
                             ),
+                        Body::Hello => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Hello>>(
+                                "Body::Hello",
+                                pos,
+                            ),
+                        Body::Welcome => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Welcome>>(
+                                "Body::Welcome",
+                                pos,
+                            ),
+                        Body::Write => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Write>>(
+                                "Body::Write",
+                                pos,
+                            ),
+                        Body::Resume => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Resume>>(
+                                "Body::Resume",
+                                pos,
+                            ),
+                        Body::Begin => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Begin>>(
+                                "Body::Begin",
+                                pos,
+                            ),
+                        Body::Advance => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Advance>>(
+                                "Body::Advance",
+                                pos,
+                            ),
+                        Body::Renew => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Renew>>(
+                                "Body::Renew",
+                                pos,
+                            ),
+                        Body::Sql => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Sql>>(
+                            "Body::Sql",
+                            pos,
+                        ),
+                        Body::Done => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Done>>(
+                                "Body::Done",
+                                pos,
+                            ),
+                        Body::Refused => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Refused>>(
+                                "Body::Refused",
+                                pos,
+                            ),
                         _ => Ok(()),
                     },
                 )?
+                .visit_field::<u64>("sequence", Self::VT_SEQUENCE, false)?
                 .finish();
             Ok(())
         }
@@ -627,11 +2509,12 @@ pub mod millrace {
     pub struct MessageArgs {
         pub body_type: Body,
         pub body: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
+        pub sequence: u64,
     }
     impl<'a> Default for MessageArgs {
         #[inline]
         fn default() -> Self {
-            MessageArgs { body_type: Body::NONE, body: None }
+            MessageArgs { body_type: Body::NONE, body: None, sequence: 0 }
         }
     }
 
@@ -647,6 +2530,10 @@ pub mod millrace {
         #[inline]
         pub fn add_body(&mut self, body: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
             self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Message::VT_BODY, body);
+        }
+        #[inline]
+        pub fn add_sequence(&mut self, sequence: u64) {
+            self.fbb_.push_slot::<u64>(Message::VT_SEQUENCE, sequence, 0);
         }
         #[inline]
         pub fn new(
@@ -687,11 +2574,112 @@ pub mod millrace {
                         )
                     }
                 }
+                Body::Hello => {
+                    if let Some(x) = self.body_as_hello() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Welcome => {
+                    if let Some(x) = self.body_as_welcome() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Write => {
+                    if let Some(x) = self.body_as_write() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Resume => {
+                    if let Some(x) = self.body_as_resume() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Begin => {
+                    if let Some(x) = self.body_as_begin() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Advance => {
+                    if let Some(x) = self.body_as_advance() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Renew => {
+                    if let Some(x) = self.body_as_renew() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Sql => {
+                    if let Some(x) = self.body_as_sql() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Done => {
+                    if let Some(x) = self.body_as_done() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Refused => {
+                    if let Some(x) = self.body_as_refused() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
                 _ => {
                     let x: Option<()> = None;
                     ds.field("body", &x)
                 }
             };
+            ds.field("sequence", &self.sequence());
             ds.finish()
         }
     }

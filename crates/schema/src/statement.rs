@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use millrace_core::TxnId;
 use serde::{Deserialize, Serialize};
 
 use crate::TableSpec;
@@ -65,5 +66,12 @@ pub enum Statement {
     },
     ShowColumns {
         name: TableName,
+    },
+    ShowTransactions,
+    CommitPrepared {
+        txn: TxnId,
+    },
+    RollbackTransaction {
+        txn: TxnId,
     },
 }

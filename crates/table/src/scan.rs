@@ -11,9 +11,10 @@ use crate::TableError;
 /// The batches of a Parquet file. It blocks.
 pub fn read_data_file(
     path: &Path,
-) -> Result<impl Iterator<Item = Result<RecordBatch, TableError>>, TableError> {
+) -> Result<impl Iterator<Item = Result<RecordBatch, TableError>> + use<>, TableError> {
     let file = File::open(path).map_err(TableError::at(path))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file).and_then(|builder| builder.build());
     let batches = reader.map_err(|error| TableError::unusable(path, error))?;
-    Ok(batches.map(move |batch| batch.map_err(|error| TableError::unusable(path, error))))
+    let path = path.to_owned();
+    Ok(batches.map(move |batch| batch.map_err(|error| TableError::unusable(&path, error))))
 }

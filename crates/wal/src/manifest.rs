@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_core::{Stamp, TableId};
+use millrace_core::{Stamp, TableId, TxnId};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,6 +22,15 @@ pub(crate) struct Manifest {
     pub label_files: Vec<LabelFile>,
     pub labels_forgotten_through: Option<Stamp>,
     pub held_files: Vec<HeldFile>,
+    /// Each writer's last write in a freed segment.
+    #[serde(default)]
+    pub writer_file: Option<FileEntry>,
+    #[serde(default)]
+    pub writers_forgotten_through: Option<Stamp>,
+    /// Undecided transactions, each with the stamp of its latest statement. Its records from there
+    /// on are held.
+    #[serde(default)]
+    pub transactions: BTreeMap<TxnId, Stamp>,
 }
 
 /// A file that a checkpoint wrote whole.
@@ -39,14 +48,16 @@ pub(crate) struct LabelFile {
     pub newest: Stamp,
 }
 
-/// Records, end to end, that their tables did not have when their segments were freed.
+/// Records, end to end, that were unpublished or undecided when their segments were freed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HeldFile {
     pub file: FileEntry,
     pub tables: BTreeMap<TableId, HeldShare>,
+    #[serde(default)]
+    pub transactions: BTreeMap<TxnId, HeldShare>,
 }
 
-/// One table's part of a [`HeldFile`].
+/// One table's or one transaction's part of a [`HeldFile`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HeldShare {
     pub newest: Stamp,
@@ -56,7 +67,12 @@ pub(crate) struct HeldShare {
 impl Manifest {
     pub fn files(&self) -> impl Iterator<Item = &FileEntry> {
         let labels = self.label_files.iter().map(|labels| &labels.file);
-        labels.chain(self.held_files.iter().map(|held| &held.file))
+        labels.chain(self.held_files.iter().map(|held| &held.file)).chain(&self.writer_file)
+    }
+
+    /// Whether an undecided transaction still consists of its record with this stamp.
+    pub fn is_undecided(&self, txn: TxnId, stamp: Stamp) -> bool {
+        self.transactions.get(&txn).is_some_and(|&stated| stamp >= stated)
     }
 
     /// A line with the format version and a checksum, then JSON.

@@ -60,16 +60,21 @@ pub(crate) fn group_size(records_size: usize) -> usize {
     (GROUP_HEADER_SIZE + records_size).next_multiple_of(BLOCK_SIZE)
 }
 
-/// Fills in the header of `group`, which is room for one followed by records, and pads it.
+/// Fills in the header of `group`, which is room for one, records and padding.
 /// A group without records is the seal: it says that the stream goes on in the next segment.
-pub(crate) fn finish_group(group: &mut Vec<u8>, segment: SegmentId, offset: usize) {
-    let records_size = group.len() - GROUP_HEADER_SIZE;
+pub(crate) fn finish_group(
+    group: &mut [u8],
+    records_size: usize,
+    segment: SegmentId,
+    offset: usize,
+) {
+    let (group, padding) = group.split_at_mut(GROUP_HEADER_SIZE + records_size);
     let mut header = &mut group[CHECKSUM_SIZE..];
     header.put_slice(&segment.place(offset));
     header.put_u32_le(records_size as u32);
     let checksum = xxh3_64(&group[CHECKSUM_SIZE..]);
     group[..CHECKSUM_SIZE].copy_from_slice(&checksum.to_le_bytes());
-    group.resize(group_size(records_size), 0);
+    padding.fill(0);
 }
 
 /// The records of the whole group that was written at `offset`, if one was.

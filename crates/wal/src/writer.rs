@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use bytes::{BufMut, Bytes};
 use millrace_core::Stamp;
 
 use crate::segment::{GROUP_HEADER_SIZE, finish_group, group_size};
@@ -17,12 +18,59 @@ pub struct Group {
     pub segment: SegmentId,
     /// Where, on a block boundary.
     pub offset: usize,
-    /// What, in whole blocks.
-    pub bytes: Vec<u8>,
+    records: Records,
     /// Once it is synced, every record up to this stamp is durable.
     pub last_stamp: Stamp,
     /// It is the segment's last write.
     pub seals: bool,
+}
+
+impl Group {
+    /// Its size, in whole blocks.
+    pub fn size(&self) -> usize {
+        group_size(self.records.size())
+    }
+
+    /// Lays it out in the buffer that is to be written, which has its size.
+    pub fn fill(&self, buffer: &mut [u8]) {
+        let (mut out, mut done) = (&mut buffer[GROUP_HEADER_SIZE..], 0);
+        for (place, content) in &self.records.shared {
+            out.put_slice(&self.records.copied[done..*place]);
+            out.put_slice(content);
+            done = *place;
+        }
+        out.put_slice(&self.records.copied[done..]);
+        finish_group(buffer, self.records.size(), self.segment, self.offset);
+    }
+}
+
+/// Records end to end. A large content stays where it is until the group is laid out.
+#[derive(Debug, Default)]
+struct Records {
+    copied: Vec<u8>,
+    /// Each with the place in `copied` where it belongs.
+    shared: Vec<(usize, Bytes)>,
+    shared_size: usize,
+}
+
+impl Records {
+    fn size(&self) -> usize {
+        self.copied.len() + self.shared_size
+    }
+
+    fn push(&mut self, record: &Record) {
+        if self.copied.is_empty() {
+            self.copied.reserve(BLOCK_SIZE);
+        }
+        record.encode_head(&mut self.copied);
+        let content = record.change.content.bytes();
+        if content.len() < BLOCK_SIZE {
+            self.copied.extend_from_slice(content);
+        } else {
+            self.shared.push((self.copied.len(), content.clone()));
+            self.shared_size += content.len();
+        }
+    }
 }
 
 /// The tail of one shard's stream.
@@ -31,15 +79,9 @@ pub struct LogWriter {
     segment: SegmentId,
     is_next_segment_ready: bool,
     open_offset: usize,
-    open_group: Vec<u8>,
+    open_group: Records,
     last_stamp: Stamp,
     closed_groups: VecDeque<Group>,
-}
-
-fn empty_group() -> Vec<u8> {
-    let mut group = Vec::with_capacity(BLOCK_SIZE);
-    group.resize(GROUP_HEADER_SIZE, 0);
-    group
 }
 
 impl LogWriter {
@@ -50,7 +92,7 @@ impl LogWriter {
             segment,
             is_next_segment_ready: false,
             open_offset: 0,
-            open_group: empty_group(),
+            open_group: Records::default(),
             last_stamp: Stamp::ZERO,
             closed_groups: VecDeque::new(),
         }
@@ -71,42 +113,42 @@ impl LogWriter {
         self.fits_in_segment(size) || (self.is_next_segment_ready && size <= self.record_size_max())
     }
 
-    fn open_records_size(&self) -> usize {
-        self.open_group.len() - GROUP_HEADER_SIZE
-    }
-
     fn fits_in_segment(&self, size: usize) -> bool {
         // The last block is kept for the seal.
-        self.open_offset + group_size(self.open_records_size() + size) < self.segment_size
+        self.open_offset + group_size(self.open_group.size() + size) < self.segment_size
     }
 
-    /// Adds a record to the open group.
+    /// Adds records that share a stamp to one group, so that a crash leaves all of them or none.
     ///
     /// # Panics
     /// If there is no room, or stamps do not increase.
-    pub fn append(&mut self, record: &Record) {
-        let size = Record::size_max(&record.change.content);
-        assert!(self.has_room(size) && record.change.stamp > self.last_stamp);
+    pub fn append(&mut self, records: &[Record]) {
+        let size = records.iter().map(|record| Record::size_max(&record.change.content)).sum();
+        let stamp = records[0].change.stamp;
+        assert!(self.has_room(size) && stamp > self.last_stamp);
         if !self.fits_in_segment(size) {
             self.roll();
         }
-        record.encode(&mut self.open_group);
-        self.last_stamp = record.change.stamp;
-        if self.open_group.len() >= GROUP_SIZE_TARGET {
+        for record in records {
+            assert_eq!(record.change.stamp, stamp);
+            self.open_group.push(record);
+        }
+        self.last_stamp = stamp;
+        if self.open_group.size() >= GROUP_SIZE_TARGET {
             self.close_group();
         }
     }
 
     /// The next write to make, if any record waits for one.
     pub fn poll_group(&mut self) -> Option<Group> {
-        if self.closed_groups.is_empty() && self.open_records_size() > 0 {
+        if self.closed_groups.is_empty() && self.open_group.size() > 0 {
             self.close_group();
         }
         self.closed_groups.pop_front()
     }
 
     fn roll(&mut self) {
-        if self.open_records_size() > 0 {
+        if self.open_group.size() > 0 {
             self.close_group();
         }
         self.close_group();
@@ -116,11 +158,10 @@ impl LogWriter {
     }
 
     fn close_group(&mut self) {
-        let seals = self.open_records_size() == 0;
-        let mut bytes = std::mem::replace(&mut self.open_group, empty_group());
+        let records = std::mem::take(&mut self.open_group);
         let (segment, offset, last_stamp) = (self.segment, self.open_offset, self.last_stamp);
-        finish_group(&mut bytes, segment, offset);
-        self.open_offset += bytes.len();
-        self.closed_groups.push_back(Group { segment, offset, bytes, last_stamp, seals });
+        let group = Group { segment, offset, seals: records.size() == 0, records, last_stamp };
+        self.open_offset += group.size();
+        self.closed_groups.push_back(group);
     }
 }

@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
+use arrow_array::RecordBatch;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
+use millrace_decode::{Decoder, Format, Options};
+use millrace_schema::Statement;
 
 pub const COLUMNS: &str = "id BIGINT, ts DATETIME, user STRING, url STRING, country STRING, \
                            latency DOUBLE, status INT, bytes BIGINT";
@@ -28,6 +31,21 @@ pub struct Events {
 impl Events {
     pub fn new() -> Self {
         Self { random: fastrand::Rng::with_seed(1), id: 0 }
+    }
+
+    /// The next `rows` rows, with the types of their table.
+    pub fn batch(&mut self, rows: u64) -> anyhow::Result<RecordBatch> {
+        let statement =
+            millrace_schema::parse(&format!("CREATE TABLE d.t ({COLUMNS})"), None)?.pop();
+        let Some(Statement::CreateTable { spec, .. }) = statement else {
+            unreachable!("it creates one")
+        };
+        let mut decoder = Decoder::new(&spec, &Options::new(Format::Json(Default::default())))?;
+        let (body, mut taken) = (self.body(Syntax::Json, rows)?, 0);
+        while taken < body.len() {
+            taken += decoder.decode(&body[taken..], true)?;
+        }
+        Ok(decoder.columns().take_batch()?)
     }
 
     /// A body of the next `rows` rows.

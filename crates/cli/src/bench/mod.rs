@@ -1,18 +1,20 @@
 //! `millrace bench`: drives a node in a closed loop, then checks that its table has every row.
 
-mod driver;
 mod events;
+mod http;
+mod native;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use hdrhistogram::Histogram;
+use millrace_client::{Ack, Rows};
 use millrace_node::{Config, Node};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde::Serialize;
 
-use self::driver::{Plan, Tally};
 use self::events::{Events, Syntax};
 use crate::client::{Client, ROOT_AUTHORIZATION};
 use crate::grid::say;
@@ -28,10 +30,14 @@ enum Workload {
     HttpSmall,
     /// One JSON row per request, answered when visible (sync merge commit)
     HttpSync,
+    /// One JSON row per native write, pipelined, each answered when durable
+    NativeSmall,
     /// Large JSON Lines bodies, answered when visible
     BulkJson,
     /// Large CSV bodies, answered when visible
     BulkCsv,
+    /// Large Arrow batches as native writes, answered when visible
+    BulkArrow,
 }
 
 #[derive(clap::Args)]
@@ -43,13 +49,16 @@ pub struct Arguments {
     /// How long to go on starting requests
     #[arg(long, default_value_t = 10.0, value_name = "N")]
     seconds: f64,
-    /// Requests in flight [default: 256 for http workloads, 1 for bulk]
+    /// Connections [default: 256 for http workloads, 16 for native-small, 1 for bulk]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     connections: Option<u32>,
-    /// Rows per request [default: 1 for http workloads, 2000000 for bulk]
+    /// Native writes in flight on each connection [default: 64 for native-small, 8 for bulk-arrow]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pipeline: Option<u32>,
+    /// Rows per request [default: 2000000 for bulk-json and bulk-csv, 250000 for bulk-arrow, else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000_000))]
     rows: Option<u64>,
-    /// Gives each request a label of its own
+    /// Gives each HTTP request a label of its own
     #[arg(long)]
     labels: bool,
     /// Prints JSON
@@ -84,20 +93,57 @@ struct Latencies {
     max: f64,
 }
 
-impl Arguments {
-    fn is_bulk(&self) -> bool {
-        matches!(self.workload, Workload::BulkJson | Workload::BulkCsv)
-    }
+struct Tally {
+    acknowledged: u64,
+    overloaded: u64,
+    elapsed: Duration,
+    /// Of acknowledged requests, in nanoseconds.
+    latencies: Histogram<u64>,
+}
 
+impl Tally {
+    fn new() -> anyhow::Result<Self> {
+        Ok(Self {
+            acknowledged: 0,
+            overloaded: 0,
+            elapsed: Duration::ZERO,
+            latencies: Histogram::new(3)?,
+        })
+    }
+}
+
+impl Arguments {
     fn syntax(&self) -> Syntax {
         if self.workload == Workload::BulkCsv { Syntax::Csv } else { Syntax::Json }
     }
 
     fn rows_per_request(&self) -> u64 {
-        self.rows.unwrap_or(if self.is_bulk() { 2_000_000 } else { 1 })
+        self.rows.unwrap_or(match self.workload {
+            Workload::BulkJson | Workload::BulkCsv => 2_000_000,
+            Workload::BulkArrow => 250_000,
+            _ => 1,
+        })
     }
 
-    fn plan(&self, authority: &str, database: &str) -> anyhow::Result<Plan> {
+    fn connections(&self) -> usize {
+        self.connections.unwrap_or(match self.workload {
+            Workload::HttpSmall | Workload::HttpSync => 256,
+            Workload::NativeSmall => 16,
+            _ => 1,
+        }) as usize
+    }
+
+    /// As many requests as hold `DISTINCT_ROWS`.
+    fn requests<T>(
+        &self,
+        make: impl Fn(&mut Events, u64) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        let (mut events, rows) = (Events::new(), self.rows_per_request());
+        (0..DISTINCT_ROWS.div_ceil(rows)).map(|_| make(&mut events, rows)).collect()
+    }
+
+    fn drive(&self, client: &Client, database: &str) -> anyhow::Result<Tally> {
+        let duration = Duration::try_from_secs_f64(self.seconds).context("--seconds")?;
         let headers = match self.workload {
             Workload::HttpSmall => {
                 "format: json\r\nenable_merge_commit: true\r\nmerge_commit_async: true"
@@ -105,24 +151,57 @@ impl Arguments {
             Workload::HttpSync => "format: json\r\nenable_merge_commit: true",
             Workload::BulkJson => "format: json",
             Workload::BulkCsv => "column_separator: ,",
+            Workload::NativeSmall | Workload::BulkArrow => {
+                return self.drive_native(client, database, duration);
+            }
         };
-        let (mut events, rows) = (Events::new(), self.rows_per_request());
-        let bodies = (0..DISTINCT_ROWS.div_ceil(rows)).map(|_| events.body(self.syntax(), rows));
-        Ok(Plan {
+        ensure!(self.pipeline.is_none(), "--pipeline is for native workloads");
+        let authority = client.authority();
+        let plan = http::Plan {
             head: format!(
                 "PUT /api/{database}/events/_stream_load HTTP/1.1\r\nHost: {authority}\r\n\
                  Authorization: {ROOT_AUTHORIZATION}\r\n{headers}\r\n"
             ),
-            bodies: bodies.collect::<Result<_, _>>()?,
+            bodies: self.requests(|events, rows| Ok(events.body(self.syntax(), rows)?))?,
             label_prefix: self.labels.then(|| "bench-".into()),
-            connections: self.connections.unwrap_or(if self.is_bulk() { 1 } else { 256 }) as usize,
-            duration: Duration::try_from_secs_f64(self.seconds).context("--seconds")?,
-        })
+            connections: self.connections(),
+            duration,
+        };
+        http::drive(authority, &plan)
+    }
+
+    fn drive_native(
+        &self,
+        client: &Client,
+        database: &str,
+        duration: Duration,
+    ) -> anyhow::Result<Tally> {
+        ensure!(
+            !self.labels,
+            "--labels is for HTTP workloads: a native write has a sequence number"
+        );
+        let is_bulk = self.workload == Workload::BulkArrow;
+        let plan = native::Plan {
+            table: format!("{database}.events"),
+            writes: self.requests(|events, rows| match is_bulk {
+                true => Ok(Rows::arrow(&events.batch(rows)?)?),
+                false => Ok(Rows::json_lines(events.body(Syntax::Json, rows)?)?),
+            })?,
+            ack: if is_bulk { Ack::Visible } else { Ack::Durable },
+            connections: self.connections(),
+            pipeline: self.pipeline.unwrap_or(if is_bulk { 8 } else { 64 }) as usize,
+            duration,
+        };
+        let port =
+            client.status()?.native_address.context("the node has no native listener")?.port();
+        let host = client.authority().rsplit_once(':').map_or(client.authority(), |(host, _)| host);
+        native::drive(&format!("{host}:{port}"), &plan)
     }
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(path) = &arguments.save_body {
+        ensure!(arguments.workload != Workload::BulkArrow, "--save-body is for text workloads");
         let body = Events::new().body(arguments.syntax(), arguments.rows_per_request())?;
         return std::fs::write(path, body)
             .with_context(|| format!("cannot write {}", path.display()));
@@ -164,22 +243,21 @@ fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Report> {
     let folder = tempfile::Builder::new().prefix("millrace-bench-").tempdir_in(".")?;
     let mut config = Config::default();
     config.data_dir = folder.path().to_owned();
-    config.http.set_port(0);
+    config.http.iter_mut().chain(&mut config.listen).for_each(|address| address.set_port(0));
     confine_to(&cpus[..(cpus.len() - 1).max(1)])?;
     let node = Node::start(&config)?;
     confine_to(&cpus[cpus.len() - 1..])?;
-    let report = measure(arguments, &Client::new(&node.http_address().to_string()));
-    node.stopper().stop();
-    node.wait()?;
+    let report =
+        measure(arguments, &Client::new(&node.http_address().context("no HTTP")?.to_string()));
+    node.stop()?;
     report
 }
 
 fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Report> {
     let database = format!("millrace_bench_{:08x}", fastrand::u32(..));
-    let (plan, rows_per_request) =
-        (arguments.plan(client.authority(), &database)?, arguments.rows_per_request());
+    let rows_per_request = arguments.rows_per_request();
     let tally = if arguments.requests_only {
-        driver::drive(client.authority(), &plan)?
+        arguments.drive(client, &database)?
     } else {
         client.sql(
             &format!(
@@ -188,7 +266,7 @@ fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Report> {
             ),
             None,
         )?;
-        let checked = driver::drive(client.authority(), &plan).and_then(|tally| {
+        let checked = arguments.drive(client, &database).and_then(|tally| {
             await_rows(client, &format!("{database}.events"), tally.acknowledged * rows_per_request)
                 .map(|()| tally)
         });
@@ -201,7 +279,7 @@ fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Report> {
     let (rows, seconds) = (acknowledged * rows_per_request, elapsed.as_secs_f64());
     Ok(Report {
         workload: arguments.workload,
-        connections: plan.connections,
+        connections: arguments.connections(),
         seconds,
         requests: acknowledged,
         requests_overloaded: overloaded,

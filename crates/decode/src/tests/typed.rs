@@ -4,6 +4,7 @@ use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::*;
 use arrow_ipc::CompressionType;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
+use bytes::Bytes;
 
 use super::*;
 
@@ -15,14 +16,11 @@ fn as_stream(batch: &RecordBatch, compression: Option<CompressionType>) -> Vec<u
     writer.into_inner().unwrap()
 }
 
-fn read_stream(mut body: &[u8]) -> Result<Vec<TypedBatch>, DecodeError> {
-    let (mut stream, mut batches, mut size) = (ArrowStream::default(), Vec::new(), 0);
-    while let Some(start) = body.get(..size).filter(|_| !body.is_empty()) {
-        size = ArrowStream::message_size(start)?;
-        if size == start.len() {
-            batches.extend(stream.read(start.into())?);
-            (body, size) = (&body[size..], 0);
-        }
+fn read_stream(body: &[u8]) -> Result<Vec<TypedBatch>, DecodeError> {
+    let (mut body, mut stream) = (Bytes::copy_from_slice(body), ArrowStream::default());
+    let mut batches = Vec::new();
+    while let Some(message) = ArrowStream::split_message(&mut body)? {
+        batches.extend(stream.read(message)?);
     }
     Ok(batches)
 }
@@ -90,7 +88,7 @@ fn arrow_and_parquet_values_follow_the_same_rules_as_text() {
     let mut parquet =
         parquet::arrow::ArrowWriter::try_new(Vec::new(), sample().schema(), None).unwrap();
     parquet.write(&sample()).unwrap();
-    let mut file = ParquetBatches::open(bytes::Bytes::from(parquet.into_inner().unwrap())).unwrap();
+    let mut file = ParquetBatches::open(Bytes::from(parquet.into_inner().unwrap())).unwrap();
     let from_parquet = std::iter::from_fn(|| file.next_batch().unwrap()).collect();
     let from_arrow = [None, Some(CompressionType::ZSTD)]
         .map(|method| read_stream(&as_stream(&sample(), method)).unwrap());
@@ -151,4 +149,58 @@ fn a_small_batch_that_stands_for_much_text_is_taken_in_small_steps() {
     let mut decoder = Decoder::new(&table("(s STRING)"), &Options::new(Format::Arrow)).unwrap();
     decoder.start(NOW);
     assert_eq!(decoder.decode_batch(&batches[0], 0).unwrap(), 1);
+}
+
+#[test]
+fn only_a_stream_that_needs_no_change_is_adopted() {
+    let instants = TimestampMicrosecondArray::from(vec![5, 6]).with_timezone("Asia/Tokyo");
+    let columns: [(_, ArrayRef); 3] = [
+        ("S", Arc::new(StringArray::from(vec![Some("ab"), None]))),
+        ("at", Arc::new(instants)),
+        ("n", Arc::new(Int32Array::from(vec![1, 2]))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let (stream, options) = (Bytes::from(as_stream(&batch, None)), Options::new(Format::Arrow));
+    let adopt = |definition: &str, stream: &Bytes| {
+        Decoder::new(&table(definition), &options).unwrap().adopt(stream)
+    };
+
+    let definition = "(n INT NOT NULL, absent DATE, s VARCHAR(2), at TIMESTAMP)";
+    let (rows, count) = adopt(definition, &stream).unwrap();
+    let applied = Columns::new(&table(definition).columns).adopted_batch(&rows).unwrap();
+    let decoded = decode_batches(definition, &options, &read_stream(&stream).unwrap()).unwrap();
+    assert_eq!((count, rows_of(&applied)), (2, decoded.rows));
+    for name in ["n", "s", "at"] {
+        let values = applied[name].to_data().buffers()[0].as_ptr();
+        assert!(stream.as_ptr_range().contains(&values), "{name} was copied");
+    }
+
+    for needs_work in [
+        "(n BIGINT, s STRING, at TIMESTAMP)",
+        "(n INT, s STRING NOT NULL, at TIMESTAMP)",
+        "(n INT, s VARCHAR(1), at TIMESTAMP)",
+        "(n INT, s JSON, at TIMESTAMP)",
+        "(n INT, s STRING)",
+        "(n INT, s STRING, at TIMESTAMP, d INT DEFAULT '7')",
+    ] {
+        assert!(adopt(needs_work, &stream).is_none(), "{needs_work}");
+    }
+    assert!(adopt(definition, &stream.slice(..stream.len() - 20)).is_none());
+}
+
+#[test]
+fn a_declined_body_leaves_the_rows_of_those_before_it() {
+    let options = Options::new(Format::Json(JsonOptions::default()));
+    for declined in [r#"{"n":3} {"n":"x"}"#, r#"{"n":3,"other":1}"#, r#"{"n":3} {"n""#] {
+        let mut decoder = Decoder::new(&table("(n INT)"), &options).unwrap();
+        decoder.start(NOW);
+        let bodies = [r#"{"n":1}"#, "", r#"{"n":2} {}"#, declined];
+        let counts = bodies.map(|body| decoder.decode_another(body.as_bytes()));
+        assert_eq!(counts, [Some(1), Some(0), Some(2), None]);
+        let batch = decoder.columns().take_batch().unwrap();
+        assert_eq!(
+            batch.columns(),
+            [Arc::new(Int32Array::from(vec![Some(1), Some(2), None])) as ArrayRef]
+        );
+    }
 }

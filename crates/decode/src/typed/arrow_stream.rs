@@ -1,8 +1,10 @@
 //! An Arrow IPC stream, a message at a time.
 
+use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::Message;
 use arrow_ipc::reader::StreamDecoder;
+use bytes::Bytes;
 
 use super::{TypedBatch, read_untrusted};
 use crate::DecodeError;
@@ -58,6 +60,20 @@ impl ArrowStream {
         })
     }
 
+    /// Takes the next message off a stream that is all there.
+    pub fn split_message(stream: &mut Bytes) -> Result<Option<Bytes>, DecodeError> {
+        match Self::message_size(stream)? {
+            _ if stream.is_empty() => Ok(None),
+            size if size <= stream.len() => Ok(Some(stream.split_to(size))),
+            _ => Err(Self::cut_off()),
+        }
+    }
+
+    /// The error for a stream whose last message is not whole.
+    pub fn cut_off() -> DecodeError {
+        DecodeError::Unreadable("the Arrow stream ends in the middle of a message".into())
+    }
+
     /// The memory that reading a whole message takes. Compressed buffers state their own sizes.
     pub fn memory_for(&self, message: &[u8]) -> Result<usize, DecodeError> {
         read_untrusted("Arrow", || {
@@ -82,7 +98,16 @@ impl ArrowStream {
     }
 
     /// Reads a whole message, which may be a batch. It takes time in proportion to its size.
-    pub fn read(&mut self, message: Vec<u8>) -> Result<Option<TypedBatch>, DecodeError> {
+    pub fn read(&mut self, message: Bytes) -> Result<Option<TypedBatch>, DecodeError> {
+        let batch = self.read_untyped(message)?;
+        read_untrusted("Arrow", || batch.as_ref().map(TypedBatch::new).transpose())
+    }
+
+    /// The arrays are validated, and share the message's buffer where that is aligned for them.
+    pub(super) fn read_untyped(
+        &mut self,
+        message: Bytes,
+    ) -> Result<Option<RecordBatch>, DecodeError> {
         let memory = self.memory_for(&message)?;
         read_untrusted("Arrow", || {
             if header(&message)?
@@ -90,11 +115,7 @@ impl ArrowStream {
             {
                 self.dictionary_size = checked_size(memory as i64)?;
             }
-            self.decoder
-                .decode(&mut Buffer::from_vec(message))?
-                .as_ref()
-                .map(TypedBatch::new)
-                .transpose()
+            Ok(self.decoder.decode(&mut Buffer::from(message))?)
         })
     }
 }

@@ -3,6 +3,7 @@
 //! A value of the column's own type is copied. Any other goes by way of its text, so that one set
 //! of rules decides what fits, whatever the format.
 
+mod adopted;
 mod arrow_stream;
 mod cells;
 mod fixed_values;

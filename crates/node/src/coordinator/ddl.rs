@@ -8,6 +8,7 @@ use millrace_decode::AUTO_ADDED_COLUMNS_MAX;
 use millrace_schema::{
     COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Statement, Table, TableName, TableSpec,
 };
+use serde::Serialize;
 use uuid::Uuid;
 
 use super::publisher::Publisher;
@@ -23,7 +24,8 @@ use crate::sink::SinkError;
 const TABLE_COUNT_MAX: usize = 100_000;
 
 /// The rows of the last `SHOW`, and the notes of all statements.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
 pub(crate) struct SqlOutput {
     pub columns: Vec<&'static str>,
     pub rows: Vec<Vec<Option<String>>>,
@@ -31,7 +33,7 @@ pub(crate) struct SqlOutput {
 }
 
 impl SqlOutput {
-    fn show<const N: usize>(
+    pub(super) fn show<const N: usize>(
         &mut self,
         columns: [&'static str; N],
         rows: impl IntoIterator<Item = [Option<String>; N]>,
@@ -128,6 +130,9 @@ impl Coordinator {
                     table.spec.columns.iter().map(describe),
                 );
             }
+            Statement::ShowTransactions => self.show_transactions(output).await?,
+            Statement::CommitPrepared { txn } => self.commit_prepared(txn, output).await?,
+            Statement::RollbackTransaction { txn } => self.roll_back(txn).await?,
         }
         Ok(())
     }

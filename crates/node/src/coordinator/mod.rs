@@ -5,6 +5,7 @@
 
 mod ddl;
 mod publisher;
+mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -69,7 +70,7 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         context,
     });
     seed.tables.into_iter().for_each(|table| coordinator.add_table(table));
-    let _timers = glommio::spawn_local(coordinator.clone().run_timers());
+    spawn(coordinator.clone().run_timers());
     while let Some(message) = coordinator.context.coordinator.receive().await {
         coordinator.handle(message);
         glommio::yield_if_needed().await;
@@ -83,6 +84,9 @@ impl Coordinator {
             ToCoordinator::Notice(table, notice) => self.handle_notice(table, notice),
             ToCoordinator::Poll(frame, reply) => self.answer_poll(&frame, reply),
             ToCoordinator::QueryWrite(label, reply) => drop(reply.send(self.state_of(label))),
+            ToCoordinator::Publish(table, stamp, reply) => {
+                spawn(async move { drop(reply.send(this.publish_through(table, stamp).await)) })
+            }
             ToCoordinator::Sql(statements, reply) => {
                 spawn(async move { drop(reply.send(this.execute(statements).await)) })
             }
@@ -138,6 +142,15 @@ impl Coordinator {
             }
         };
         within(HUNG_TABLE_WAIT, all_settled).await;
+    }
+
+    async fn publish_through(&self, table: Option<TableTag>, stamp: Stamp) -> TxnState {
+        let mut tables = self.all_tables();
+        tables
+            .retain(|each| table.is_none_or(|tag| tag == each.id.tag()) && each.position() < stamp);
+        self.flush(&tables).await;
+        let mut states = tables.iter().map(|each| each.state(stamp, LabelScope::Request));
+        states.find(|state| *state != TxnState::Visible).unwrap_or(TxnState::Visible)
     }
 
     async fn run_timers(self: Rc<Self>) {
@@ -225,7 +238,11 @@ impl Coordinator {
     fn status(&self) -> CoordinatorStatus {
         let (dispatcher, usage) = (self.dispatcher.borrow(), self.log_usage.get());
         CoordinatorStatus {
-            tables: self.all_tables().iter().map(|each| each.status(&*self.context.sink)).collect(),
+            tables: self
+                .all_tables()
+                .iter()
+                .map(|each| each.status(&*self.context.store.sink))
+                .collect(),
             pushes_sent: dispatcher.sent(),
             pushes_dropped: dispatcher.dropped(),
             log_label_bytes: usage.label_bytes as u64,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_core::{Change, Content, LabelScope, Push, Slice, Stamp, TableId, TxnId, TxnState};
+use millrace_core::{Change, LabelScope, Push, Slice, Stamp, TableId, TxnId, TxnState};
 use millrace_schema::Table;
 
 use super::{Coordinator, TABLE_DROPPED};
@@ -56,9 +56,7 @@ impl Batch {
         slices.sort_by_key(|(_, slice)| std::cmp::Reverse(slice.cost));
         let (mut rows, mut staged) = (Vec::<(usize, Vec<Change>)>::new(), Vec::new());
         for (shard, Slice { mut changes, cost, .. }) in slices {
-            staged.extend(
-                changes.extract_if(.., |change| matches!(change.content, Content::Staged(_))),
-            );
+            staged.extend(changes.extract_if(.., |change| change.content.is_staged()));
             changes.retain(|change| !change.content.bytes().is_empty());
             match rows.last_mut() {
                 Some((_, gathered)) if cost < OWN_FILE_COST_MIN => gathered.append(&mut changes),
@@ -78,6 +76,13 @@ impl Batch {
     fn position(&self) -> Stamp {
         let last_rows = self.rows.iter().filter_map(|(_, changes)| changes.last());
         last_rows.chain(&self.staged).map(|change| change.stamp).max().unwrap_or(Stamp::ZERO)
+    }
+
+    fn in_stamp_order(&self) -> Vec<Change> {
+        let rows = self.rows.iter().flat_map(|(_, changes)| changes.iter());
+        let mut all: Vec<_> = self.staged.iter().chain(rows).cloned().collect();
+        all.sort_by_key(|change| change.stamp);
+        all
     }
 
     /// Leaves out what a table at `position` has already.
@@ -165,16 +170,21 @@ impl Publisher {
         batch.skip_through(committer.summary().position);
         let has_work = !batch.rows.is_empty() || !batch.staged.is_empty();
         if has_work {
-            self.apply(context, batch).await?;
+            let (parts, changes) = if context.store.is_spooled() {
+                (Vec::new(), batch.in_stamp_order())
+            } else {
+                self.apply(context, batch).await?;
+                let staged = batch.staged.iter().map(|change| change.content.bytes());
+                (batch.written.iter().chain(staged).cloned().collect(), Vec::new())
+            };
             // Read after the rows are written, so that it has every column that they have.
-            let table = self.table();
-            let staged = batch.staged.iter().map(|change| change.content.bytes());
-            let (parts, position): (Vec<_>, _) =
-                (batch.written.iter().chain(staged).cloned().collect(), batch.position());
-            committer = context
-                .pool
-                .run(move || committer.commit(&table, &parts, position).map(|()| committer))
-                .await?;
+            let (store, table, position) = (context.store.clone(), self.table(), batch.position());
+            let commit = move || {
+                store
+                    .commit(&mut *committer, &table, position, &parts, &changes)
+                    .map(|()| committer)
+            };
+            committer = context.pool.run(commit).await?;
         }
         self.summary.set(committer.summary());
         self.committer.set(Some(committer));
@@ -186,13 +196,13 @@ impl Publisher {
         context: &Context,
         batch: &mut Batch,
     ) -> Result<Box<dyn Committer>, SinkError> {
-        let (sink, table, position) = (context.sink.clone(), self.table(), batch.position());
+        let (store, table, position) = (context.store.clone(), self.table(), batch.position());
         let written = batch.written.clone();
         let opened = context.pool.run(move || {
-            let committer = sink.open(&table)?;
+            let committer = store.sink.open(&table)?;
             // Only now is it certain that no commit names them.
             if committer.summary().position < position {
-                written.iter().for_each(|part| sink.discard(&table, part));
+                written.iter().for_each(|part| store.staging().discard(&table, part));
             }
             Ok::<_, SinkError>(committer)
         });
@@ -275,12 +285,18 @@ impl Coordinator {
         awaited: &[TxnId],
     ) -> Option<bool> {
         let table = &publisher.table().spec.name;
-        let mut pause = Duration::ZERO;
+        let (mut pause, staged) = (Duration::ZERO, batch.staged.clone());
         while !publisher.is_dropped.get() {
             match publisher.attempt(&self.context, &mut batch).await {
                 Ok(made_commit) => {
                     if publisher.stall.take().is_some() {
                         tracing::info!(%table, "publishing again");
+                    }
+                    if !staged.is_empty() {
+                        let (store, table) = (self.context.store.clone(), publisher.table());
+                        drop(
+                            self.context.pool.run(move || store.release_committed(&table, &staged)),
+                        );
                     }
                     return Some(made_commit);
                 }
@@ -307,6 +323,8 @@ impl Coordinator {
 
 #[cfg(test)]
 mod tests {
+    use millrace_core::Content;
+
     use super::*;
 
     fn slice(cost: usize, stamps: &[u64]) -> Slice {

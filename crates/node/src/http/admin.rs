@@ -7,12 +7,8 @@ use super::response::{Response, Status};
 use crate::load::BodySource;
 use crate::messages::{ToCoordinator, ToShard};
 use crate::runtime::mailbox::Stopped;
-use crate::shard::Shard;
+use crate::shard::{SQL_SIZE_MAX, Shard};
 use crate::status::{NodeStatus, TableInfo};
-
-const SQL_SIZE_MAX: usize = 1 << 20;
-/// A token is far larger than its text.
-const MEMORY_PER_SQL_BYTE: usize = 16;
 
 pub(super) fn health(shard: &Shard, response: &mut Response) {
     if shard.is_draining() {
@@ -30,7 +26,7 @@ pub(super) fn nodes(shard: &Shard, response: &mut Response) {
 pub(super) fn table(shard: &Shard, database: &str, table: &str, response: &mut Response) {
     match shard.tables.by_name(database, table).map(|table| table.definition()) {
         Ok(definition) => {
-            let location = shard.context.sink.location(&definition);
+            let location = shard.context.store.sink.location(&definition);
             response.json(Status::Ok, &TableInfo { definition, location });
         }
         Err(cause) => response.fail(Status::NotFound, &cause),
@@ -43,27 +39,15 @@ pub(super) async fn sql(
     body: &mut Body<'_>,
     response: &mut Response,
 ) -> Result<(), Stopped> {
-    let database = database.map(str::to_owned);
-    let parse = move |bytes: Vec<u8>| {
-        let text = String::from_utf8(bytes)
-            .map_err(|error| format!("the statement is not UTF-8: {error}"))?;
-        millrace_schema::parse(&text, database.as_deref()).map_err(|error| error.to_string())
-    };
     let size = body.size().map_or(SQL_SIZE_MAX, |size| SQL_SIZE_MAX.min(size as usize));
-    let memory = shard.lease_for_no_table(size * MEMORY_PER_SQL_BYTE).await;
+    let memory = shard.lease_for_sql(size).await;
     let text = match &memory {
         Ok(_) => body.read_to_end(SQL_SIZE_MAX).await,
         Err(refusal) => Err(refusal.clone()),
     };
-    let statements = match text {
-        Ok(bytes) => shard.context.pool.run(move || parse(bytes)).await,
+    let outcome = match text {
+        Ok(text) => shard.run_sql(text, database.map(str::to_owned)).await?,
         Err(refusal) => Err(refusal.to_string()),
-    };
-    let outcome = match statements {
-        Ok(statements) => {
-            shard.context.coordinator.call(|reply| ToCoordinator::Sql(statements, reply)).await?
-        }
-        Err(cause) => Err(cause),
     };
     let mut reply = json!({ "Status": if outcome.is_ok() { "OK" } else { "FAILED" } });
     match outcome {
@@ -100,6 +84,7 @@ async fn gather_status(shard: &Shard) -> Result<NodeStatus, Stopped> {
     }
     Ok(NodeStatus {
         version: env!("CARGO_PKG_VERSION").into(),
+        native_address: context.native_address,
         uptime_seconds: context.clock.uptime().as_secs(),
         memory_budget_bytes: context.memory.total as u64,
         label_retention_seconds: context.config.labels.retention_seconds,

@@ -2,9 +2,10 @@
 
 use std::io;
 
-use super::connection::{Connection, STALL_TIMEOUT};
+use super::connection::Connection;
 use super::head::Framing;
 use crate::load::{BodySource, Refusal};
+use crate::runtime::socket::STALL_TIMEOUT;
 
 /// The longest line that announces a chunk, or trailer.
 const LINE_SIZE_MAX: usize = 2000;

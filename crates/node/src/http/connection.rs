@@ -3,23 +3,18 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use glommio::net::TcpStream;
 
 use super::head::{Framing, HEADER_COUNT_MAX, Head, Rejection};
 use super::response::{Response, Status};
-use crate::runtime::within;
+use crate::runtime::socket::{self, STALL_TIMEOUT, patiently};
 use crate::shard::{Lease, Shard};
 
 const BUFFER_SIZE: usize = 2048;
 /// Room for a `columns` header that names thousands.
 const HEAD_SIZE_MAX: usize = 128 << 10;
-/// The longest silence in the middle of a request or a response.
-pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-const LINGER_SILENCE: Duration = Duration::from_secs(2);
-const LINGER_TIME_MAX: Duration = Duration::from_secs(60);
 
 pub(super) struct Connection {
     stream: TcpStream,
@@ -31,13 +26,9 @@ pub(super) struct Connection {
     long_head: Option<Lease>,
 }
 
-async fn patiently<T>(limit: Duration, io: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    within(limit, io).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
-}
-
 impl Connection {
     pub fn new(stream: std::net::TcpStream) -> Self {
-        let stream = TcpStream::from(socket2::Socket::from(stream));
+        let stream = socket::adopt(stream);
         Self {
             stream,
             input: vec![0; BUFFER_SIZE],
@@ -160,18 +151,8 @@ impl Connection {
         self.linger().await
     }
 
-    /// Discards what the client still sends. Closing with unread input would reset the
-    /// connection, and a client that sends its whole body first would never see the response.
     pub async fn linger(&mut self) -> io::Result<()> {
         self.stream.shutdown(Shutdown::Write).await?;
-        let started = Instant::now();
-        while patiently(LINGER_SILENCE, self.stream.read(&mut self.input)).await? > 0
-            && started.elapsed() < LINGER_TIME_MAX
-        {
-            // Only a client that really goes on sending is worth a larger buffer.
-            self.input.resize(self.input.len().max(16 * BUFFER_SIZE), 0);
-            glommio::yield_if_needed().await;
-        }
-        Ok(())
+        socket::linger(&mut self.stream).await
     }
 }

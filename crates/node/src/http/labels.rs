@@ -24,7 +24,8 @@ impl NamedLabel {
     pub async fn state(&self, shard: &Shard, response: &mut Response) -> Result<(), Stopped> {
         let Some((database, label)) = self.resolve(shard, response) else { return Ok(()) };
         let (state, reason) = match shard.label_state(database, label).await? {
-            TxnState::Prepare => ("PREPARE", String::new()),
+            TxnState::Open => ("PREPARE", String::new()),
+            TxnState::Prepared => ("PREPARED", String::new()),
             TxnState::Committed => ("COMMITTED", String::new()),
             TxnState::Stalled(reason) => ("COMMITTED", reason),
             TxnState::Visible => ("VISIBLE", String::new()),
@@ -32,7 +33,8 @@ impl NamedLabel {
             TxnState::Unknown => ("UNKNOWN", String::new()),
         };
         // Doris has the state in `data`.
-        response.succeed(json!({ "state": state, "reason": reason, "data": state }));
+        let doris_state = if state == "PREPARED" { "PRECOMMITTED" } else { state };
+        response.succeed(json!({ "state": state, "reason": reason, "data": doris_state }));
         Ok(())
     }
 

@@ -7,10 +7,12 @@ mod admin;
 mod body;
 mod connection;
 mod head;
+mod header_values;
 mod labels;
 mod load;
 mod response;
 mod routes;
+mod transactions;
 
 use std::io;
 use std::rc::Rc;
@@ -19,28 +21,19 @@ use self::body::Body;
 use self::connection::Connection;
 use self::response::{Response, Status};
 use self::routes::Route;
-use crate::shard::Shard;
-
-/// Past this many at once, a connection over the limit is closed without being told why.
-const REFUSALS_MAX: usize = 64;
+use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 
 /// Answers one connection's requests, in order, until it closes.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
-    let limit = shard.context.config.connections_max.div_ceil(shard.context.slots.shards());
-    let has_room = shard.connections.get() < limit;
-    let count = if has_room { &shard.connections } else { &shard.refused_connections };
-    count.update(|count| count + 1);
+    let Some(seat) = shard.seat_connection() else { return };
     let mut connection = Connection::new(stream);
-    let outcome = if has_room {
+    let outcome = if seat.is_served {
         serve_requests(&shard, connection).await
-    } else if count.get() <= REFUSALS_MAX {
-        let mut response = Response::default();
-        response.fail(Status::Unavailable, "the node has too many connections");
-        connection.send_and_close(&response).await
     } else {
-        Ok(())
+        let mut response = Response::default();
+        response.fail(Status::Unavailable, TOO_MANY_CONNECTIONS);
+        connection.send_and_close(&response).await
     };
-    count.update(|count| count - 1);
     if let Err(error) = outcome {
         tracing::debug!(%error, "a connection failed");
     }

@@ -12,8 +12,10 @@ use super::head::{Head, Rejection};
 use super::labels::{self, NamedLabel};
 use super::load::{LoadRequest, Mode};
 use super::response::{Response, Status};
+use super::transactions::{Step, TransactionCall, required};
 use crate::runtime::mailbox::Stopped;
 use crate::shard::Shard;
+use crate::users;
 
 /// All that is needed of a request's head, which is gone once its body is read.
 #[expect(clippy::large_enum_variant, reason = "loads are the requests that must not allocate")]
@@ -25,6 +27,7 @@ pub(super) enum Route {
 pub(super) enum Endpoint {
     LoadState(NamedLabel),
     Cancel(NamedLabel),
+    Transaction(TransactionCall),
     ErrorLog(String),
     Nodes,
     Table { database: String, table: String },
@@ -43,7 +46,6 @@ fn decode(segment: &str) -> Cow<'_, str> {
     }
 }
 
-/// With no users configured, the only account is `root` with an empty password.
 fn is_authorized(head: &Head<'_>) -> bool {
     let Some((scheme, encoded)) =
         head.header("authorization").and_then(|value| value.split_at_checked(6))
@@ -52,7 +54,12 @@ fn is_authorized(head: &Head<'_>) -> bool {
     };
     let mut credentials = [0; 16];
     let length = BASE64_STANDARD.decode_slice(encoded.trim_ascii(), &mut credentials).unwrap_or(0);
-    scheme.eq_ignore_ascii_case(b"Basic ") && &credentials[..length] == b"root:"
+    let mut parts = credentials[..length].splitn(2, |&byte| byte == b':');
+    let is_known = parts
+        .next()
+        .zip(parts.next())
+        .is_some_and(|(user, password)| users::is_known(user, password));
+    scheme.eq_ignore_ascii_case(b"Basic ") && is_known
 }
 
 impl Route {
@@ -79,7 +86,22 @@ impl Route {
                     )),
                 )
             }
-            other => match Endpoint::of(other, head) {
+            [Some("api"), Some("transaction"), Some("load"), None, _] => {
+                match required(head, "db")
+                    .and_then(|database| Ok((database, required(head, "table")?)))
+                {
+                    Ok((database, table)) => {
+                        let load =
+                            LoadRequest::new(shard, Mode::Transaction, database, table, head);
+                        ("PUT, POST", Self::Load(load))
+                    }
+                    Err(cause) => {
+                        let call = TransactionCall::refused(shard, cause, head);
+                        ("PUT, POST", Self::Other(Endpoint::Transaction(call)))
+                    }
+                }
+            }
+            other => match Endpoint::of(shard, other, head) {
                 Some((methods, endpoint)) => (methods, Self::Other(endpoint)),
                 None => {
                     return reject(Status::NotFound, format!("there is no endpoint {}", head.path));
@@ -117,7 +139,11 @@ impl Route {
 
 impl Endpoint {
     /// The endpoint with this path, and the methods that it takes.
-    fn of(segments: [Option<&str>; 5], head: &Head<'_>) -> Option<(&'static str, Self)> {
+    fn of(
+        shard: &Shard,
+        segments: [Option<&str>; 5],
+        head: &Head<'_>,
+    ) -> Option<(&'static str, Self)> {
         const READ: &str = "GET, HEAD";
         let query = |name: &str| {
             let mut pairs = form_urlencoded::parse(head.query.as_bytes());
@@ -125,6 +151,8 @@ impl Endpoint {
                 .find(|(key, value)| key == name && !value.is_empty())
                 .map(|(_, value)| value.into_owned())
         };
+        let transaction =
+            |step| ("POST, PUT", Self::Transaction(TransactionCall::starrocks(shard, step, head)));
         let segments: Vec<_> = segments.into_iter().flatten().map(decode).collect();
         Some(match segments.iter().map(Cow::as_ref).collect::<Vec<_>>()[..] {
             ["api", database, "get_load_state"] => (
@@ -134,6 +162,13 @@ impl Endpoint {
             ["api", database, label_or_table, "_cancel"] => {
                 let label = query("label").or_else(|| Some(label_or_table.into()));
                 ("POST, PUT", Self::Cancel(NamedLabel { database: database.into(), label }))
+            }
+            ["api", "transaction", "begin"] => transaction(Step::Begin),
+            ["api", "transaction", "prepare"] => transaction(Step::Prepare),
+            ["api", "transaction", "commit"] => transaction(Step::Commit),
+            ["api", "transaction", "rollback"] => transaction(Step::Rollback),
+            ["api", database, "_stream_load_2pc"] | ["api", database, _, "_stream_load_2pc"] => {
+                ("PUT, POST", Self::Transaction(TransactionCall::doris(shard, database, head)))
             }
             ["api", "_load_error_log"] => (READ, Self::ErrorLog(query("file").unwrap_or_default())),
             ["api", _, _, "_stream_load_meta"] => (READ, Self::Nodes),
@@ -162,6 +197,7 @@ impl Endpoint {
         match self {
             Self::LoadState(label) => label.state(shard, response).await?,
             Self::Cancel(label) => label.cancel(shard, response).await?,
+            Self::Transaction(call) => call.answer(shard, response).await?,
             Self::ErrorLog(name) => labels::error_log(shard, &name, response).await,
             Self::Nodes => admin::nodes(shard, response),
             Self::Table { database, table } => admin::table(shard, &database, &table, response),

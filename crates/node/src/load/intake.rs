@@ -1,5 +1,6 @@
 //! Decodes a body step by step, in bounded memory, whatever its format.
 
+use bytes::Bytes;
 use millrace_core::Content;
 use millrace_decode::{BadRow, DecodeError, Decoder, Format, TypedBatch};
 
@@ -15,6 +16,8 @@ use crate::shard::{Lease, Reservation, Shard};
 const UNKNOWN_SIZE_GUESS: usize = 32 << 10;
 /// A decoder keeps the capacity that its largest load needed, so only a small one is reused.
 const REUSED_DECODER_SIZE_MAX: usize = 32 << 10;
+/// Smaller streams are better merged into one batch than applied one by one.
+const ADOPTED_SIZE_MIN: usize = 16 << 10;
 /// Dictionaries and defaults let a small body stand for any amount of data.
 const DECODED_SIZE_MAX: usize = 256 << 30;
 
@@ -153,6 +156,15 @@ impl<'a> Intake<'a> {
         self.check_bad_rows(f64::MIN_POSITIVE).map(|()| taken)
     }
 
+    /// Takes a whole Arrow stream as it is, if that is possible and worth it.
+    pub fn adopt(&mut self, stream: &Bytes) -> bool {
+        let sizes = ADOPTED_SIZE_MIN..=self.room.shard.context.config.inline_size_max();
+        let adopted = sizes.contains(&stream.len()).then(|| self.rows.decoder.adopt(stream));
+        let Some((rows, count)) = adopted.flatten() else { return false };
+        (self.rows.adopted, self.progress.good_rows) = (Some(rows), count as u64);
+        true
+    }
+
     /// Takes some rows of a batch from `first_row` on, and returns how many. In a load that is
     /// too large for the log they go to the sink as they are, if they can.
     pub async fn take_rows(
@@ -162,7 +174,8 @@ impl<'a> Intake<'a> {
     ) -> Result<usize, Refusal> {
         let shard = self.room.shard;
         let is_large = self.rows.is_large(shard)
-            || (first_row == 0 && batch.size(0..batch.rows()) > STAGED_SIZE_MIN);
+            || (first_row == 0
+                && batch.size(0..batch.rows()) > shard.context.config.inline_size_max());
         if is_large && let Some((rows, size)) = self.rows.decoder.convert_batch(batch, first_row)? {
             let count = rows.num_rows();
             self.room.become_stream().await?;
@@ -274,8 +287,11 @@ impl<'a> Intake<'a> {
             ),
         };
         let size = rows.content.bytes().len();
-        let is_small = size.max(body_size as usize) <= REUSED_DECODER_SIZE_MAX
-            && matches!(rows.content, Content::Rows(_));
+        let is_small = match rows.content {
+            Content::Rows(_) => size.max(body_size as usize) <= REUSED_DECODER_SIZE_MAX,
+            Content::Arrow(_) => true,
+            Content::Staged(_) => false,
+        };
         if is_small && self.rows.decoder.added_columns().is_empty() {
             load.table.keep_decoder(&load.definition, &load.options, self.rows.decoder);
         }

@@ -12,16 +12,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_channel::oneshot;
 use futures_lite::future::zip;
-use millrace_core::{Content, LabelKey, Stamp, TableId, TxnId};
-use millrace_decode::{BadRow, Compression, DecodeError, Options};
+use millrace_core::{Content, LabelKey, Stamp, TableId, Tally, TxnId, TxnState, WriterMark};
+use millrace_decode::{BadRow, Compression, DecodeError, Format, Options};
 use millrace_schema::Table;
 
 pub(crate) use self::dead_letters::DEAD_LETTER_COLUMNS;
 use self::intake::Decoded;
+pub(crate) use self::output::STAGED_SIZE_MIN;
 use crate::runtime::mailbox::Reply;
-use crate::shard::{Reservation, Shard, ShardTable};
+use crate::shard::{Lease, Reservation, Shard, ShardTable};
+use crate::sink::SinkError;
 use crate::status::ShardCounters;
 
 const ERROR_LOG_ROWS_MAX: u64 = 50;
@@ -45,14 +48,34 @@ pub(crate) enum Refusal {
     /// Nothing was written, because the label is another load's.
     #[error("the label has already been used")]
     LabelInUse { is_finished: bool },
+    /// Nothing was written. Send it again after the restart.
+    #[error("the node is stopping")]
+    Stopping,
+    /// Nothing was written, because of how far the transaction has come.
+    #[error("{}", describe_state(.0))]
+    WrongState(TxnState),
+    /// Nothing was written. Send it again when the other call has ended.
+    #[error("another call on the transaction is in progress")]
+    TransactionBusy,
     /// The node failed while it had the write. The label settles it after the restart.
     #[error("the outcome is unknown")]
     OutcomeUnknown,
 }
 
+/// Doris' clients look for "already COMMITTED" and the like.
+fn describe_state(state: &TxnState) -> String {
+    match state {
+        TxnState::Unknown => "the transaction was never begun, or is forgotten".into(),
+        TxnState::Open => "the transaction is not prepared".into(),
+        TxnState::Prepared => "the transaction is already PREPARED".into(),
+        TxnState::Aborted(reason) => format!("the transaction is already ABORTED: {reason}"),
+        _ => "the transaction is already COMMITTED".into(),
+    }
+}
+
 impl Refusal {
-    pub fn stopping() -> Self {
-        Self::Unavailable("the node is stopping".into())
+    pub fn cannot_stage(error: impl Into<SinkError>) -> Self {
+        Self::Unavailable(format!("cannot store the rows: {}", error.into()))
     }
 
     pub fn cancelled() -> Self {
@@ -73,6 +96,20 @@ pub(crate) trait BodySource {
 
     /// Reads some of the body into `buffer`, which is not empty. 0 means that all was read.
     async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Refusal>;
+
+    /// All of the body in place of reading it, if it is in memory already.
+    fn take_whole(&mut self) -> Option<Bytes> {
+        None
+    }
+}
+
+/// What a write waits for once it is durable.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wait {
+    /// Set if it waits to be visible, until then at most.
+    pub visible_by: Option<Stamp>,
+    /// The longest that its batch may stay open.
+    pub cut_within: Option<Duration>,
 }
 
 /// What a request asks for.
@@ -87,9 +124,7 @@ pub(crate) struct Load {
     pub label: Option<LabelKey>,
     /// Whether the label may be used only once, rather than once with each body.
     pub is_label_exclusive: bool,
-    pub awaits_visibility: bool,
-    /// The longest that its batch may stay open.
-    pub cut_within: Option<Duration>,
+    pub wait: Wait,
     pub arrived: Stamp,
     pub give_up_at: Stamp,
 }
@@ -109,6 +144,11 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
+    pub fn tally(&self) -> Tally {
+        let Self { bytes, good_rows, bad_rows, unselected_rows, .. } = *self;
+        Tally { bytes, good_rows, bad_rows, unselected_rows }
+    }
+
     fn note_bad_row(&mut self, row: &BadRow) {
         self.bad_rows += 1;
         if self.bad_rows <= ERROR_LOG_ROWS_MAX {
@@ -138,14 +178,18 @@ pub(crate) struct Addition {
 }
 
 impl Addition {
+    pub fn to(table: &Table, content: Content) -> Self {
+        Self { table: table.id, schema_version: table.schema_version, content }
+    }
+
     /// Frees what was staged for rows that will not be logged. A dropped table's files go with it.
     pub fn discard(&self, shard: &Shard) {
         if let (Content::Staged(part), Some(table)) =
             (&self.content, shard.tables.by_id(self.table))
         {
-            let (sink, table, part) =
-                (shard.context.sink.clone(), table.definition(), part.clone());
-            drop(shard.context.pool.run(move || sink.discard(&table, &part)));
+            let (store, table, part) =
+                (shard.context.store.clone(), table.definition(), part.clone());
+            drop(shard.context.pool.run(move || store.staging().discard(&table, &part)));
         }
     }
 }
@@ -155,11 +199,26 @@ pub(crate) struct Write {
     pub rows: Addition,
     pub dead_letters: Option<Addition>,
     pub label: Option<LabelClaim>,
-    pub awaits_visibility: bool,
-    pub cut_within: Option<Duration>,
-    pub give_up_at: Stamp,
+    pub writer: Option<WriterMark>,
+    /// The transaction that it is part of, with what it adds to that.
+    pub txn: Option<(TxnId, Tally)>,
+    pub wait: Wait,
     /// Dropped once the write is logged or refused, when its sender's memory is free again.
     pub admission: Option<Reply<()>>,
+}
+
+impl Write {
+    pub fn new(rows: Addition, wait: Wait) -> Self {
+        Self {
+            rows,
+            dead_letters: None,
+            label: None,
+            writer: None,
+            txn: None,
+            wait,
+            admission: None,
+        }
+    }
 }
 
 /// A write is durable.
@@ -176,6 +235,33 @@ pub(crate) struct Receipt {
 }
 
 impl Load {
+    /// A load without a label that waits only to be durable. A table with a dead-letter table
+    /// takes any share of bad rows, and others none.
+    pub fn new(
+        table: Rc<ShardTable>,
+        mut options: Options,
+        arrived: Stamp,
+        timeout: Duration,
+    ) -> Self {
+        let definition = table.definition();
+        let keeps_bad_rows = definition.spec.properties.dead_letter_table().is_some();
+        if let Format::Json(json) = &mut options.format {
+            json.survives_broken_lines = keeps_bad_rows;
+        }
+        Self {
+            table,
+            definition,
+            options,
+            compression: None,
+            filter_ratio_max: if keeps_bad_rows { 1.0 } else { 0.0 },
+            label: None,
+            is_label_exclusive: false,
+            wait: Wait::default(),
+            arrived,
+            give_up_at: arrived + timeout,
+        }
+    }
+
     pub async fn run(
         &self,
         shard: &Shard,
@@ -186,12 +272,8 @@ impl Load {
             Some(key) => Some(shard.begin_label(key).await?),
             None => None,
         };
-        let outcome = match intake::decode(shard, self, reservation.as_ref(), body, progress).await
-        {
-            Ok(decoded) => {
-                progress.decoded_at = Some(shard.now());
-                self.write(shard, decoded, reservation.as_ref()).await
-            }
+        let outcome = match self.decode(shard, reservation.as_ref(), body, progress).await {
+            Ok((write, memory)) => write_and_release(shard, write, memory).await,
             Err(refusal) => Err(refusal),
         };
         if let (Some((key, reservation)), Err(refusal)) = (self.label.zip(reservation), &outcome) {
@@ -200,62 +282,70 @@ impl Load {
         outcome
     }
 
-    fn arrived_micros(&self) -> i64 {
-        (self.arrived.0 / 1000) as i64
-    }
-
-    async fn write(
+    /// The load has no label of its own.
+    pub async fn run_in_transaction(
         &self,
         shard: &Shard,
-        decoded: Decoded,
-        reservation: Option<&Reservation>,
+        txn: TxnId,
+        hold: &Reservation,
+        body: &mut impl BodySource,
+        progress: &mut Progress,
     ) -> Result<Receipt, Refusal> {
-        let Decoded { rows, dead_letters, fingerprint, memory } = decoded;
-        let additions = std::iter::once(&rows).chain(&dead_letters);
-        let staged: Vec<_> =
-            additions.filter(|each| matches!(each.content, Content::Staged(_))).cloned().collect();
-        // Only a wait for visibility is long enough to make an earlier release worth a message.
-        let (admission, admitted) = self.awaits_visibility.then(oneshot::channel).unzip();
-        let reserved_at = reservation.map(|reservation| reservation.began);
-        let write = Write {
-            rows,
-            dead_letters,
-            label: self.label.map(|key| LabelClaim { key, fingerprint, reserved_at }),
-            awaits_visibility: self.awaits_visibility,
-            cut_within: self.cut_within,
-            give_up_at: self.give_up_at,
-            admission,
-        };
-        let release = async {
-            let Some(admitted) = admitted else { return Some(memory) };
-            let _ = admitted.await;
-            drop(memory);
-            None
-        };
-        let (outcome, _memory) = zip(shard.write(write), release).await;
-        if outcome.as_ref().is_err_and(|refusal| {
-            !matches!(refusal, Refusal::OutcomeUnknown | Refusal::NotFound(_))
-        }) {
-            staged.iter().for_each(|addition| addition.discard(shard));
-        }
-        outcome
+        let (write, _memory) = self.decode(shard, Some(hold), body, progress).await?;
+        shard.write(Write { txn: Some((txn, progress.tally())), ..write }).await
     }
+
+    /// Reads the body into a write, and returns that with the memory that covers it.
+    pub async fn decode(
+        &self,
+        shard: &Shard,
+        reservation: Option<&Reservation>,
+        body: &mut impl BodySource,
+        progress: &mut Progress,
+    ) -> Result<(Write, Lease), Refusal> {
+        let Decoded { rows, dead_letters, fingerprint, memory } =
+            intake::decode(shard, self, reservation, body, progress).await?;
+        progress.decoded_at = Some(shard.now());
+        let reserved_at = reservation.map(|reservation| reservation.began);
+        let label = self.label.map(|key| LabelClaim { key, fingerprint, reserved_at });
+        Ok((Write { dead_letters, label, ..Write::new(rows, self.wait) }, memory))
+    }
+
+    /// For `CURRENT_TIMESTAMP`.
+    pub fn arrived_micros(&self) -> i64 {
+        (self.arrived.0 / 1000) as i64
+    }
+}
+
+async fn write_and_release(shard: &Shard, write: Write, memory: Lease) -> Result<Receipt, Refusal> {
+    // Only a wait for visibility is long enough to make an earlier release worth a message.
+    let (admission, admitted) = write.wait.visible_by.map(|_| oneshot::channel()).unzip();
+    let release = async {
+        let Some(admitted) = admitted else { return Some(memory) };
+        let _ = admitted.await;
+        drop(memory);
+        None
+    };
+    zip(shard.write(Write { admission, ..write }), release).await.0
 }
 
 impl ShardCounters {
     pub(crate) fn count_load(&mut self, outcome: &Result<Receipt, Refusal>, progress: &Progress) {
         match outcome {
-            Ok(receipt) => {
-                self.loads += 1;
-                if !receipt.is_retry {
-                    self.rows += progress.good_rows;
-                    self.rows_filtered += progress.bad_rows;
-                }
-            }
-            Err(refusal) => {
-                self.loads_refused += 1;
-                self.loads_overloaded += u64::from(matches!(refusal, Refusal::Overloaded(_)));
-            }
+            Ok(Receipt { is_retry: true, .. }) => self.count_success(0, 0),
+            Ok(_) => self.count_success(progress.good_rows, progress.bad_rows),
+            Err(refusal) => self.count_refusal(refusal),
         }
+    }
+
+    pub(crate) fn count_success(&mut self, rows: u64, bad_rows: u64) {
+        self.loads += 1;
+        self.rows += rows;
+        self.rows_filtered += bad_rows;
+    }
+
+    pub(crate) fn count_refusal(&mut self, refusal: &Refusal) {
+        self.loads_refused += 1;
+        self.loads_overloaded += u64::from(matches!(refusal, Refusal::Overloaded(_)));
     }
 }

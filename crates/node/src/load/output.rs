@@ -6,36 +6,34 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use millrace_core::Content;
+use millrace_core::{ArrowRows, Content};
 use millrace_decode::Decoder;
 use millrace_schema::Table;
 
 use super::{Addition, Refusal};
 use crate::messages::ToCoordinator;
 use crate::shard::Shard;
-use crate::sink::{PartWriter, SinkError};
+use crate::sink::PartWriter;
 
 /// Rows of this size are staged. Below it they would make a file too small to be worth keeping.
-pub(super) const STAGED_SIZE_MIN: usize = 4 << 20;
+pub(crate) const STAGED_SIZE_MIN: usize = 4 << 20;
 
 pub(super) struct Output {
     pub table: Arc<Table>,
     pub decoder: Box<Decoder>,
+    /// The whole body, if it needs no decoding.
+    pub adopted: Option<ArrowRows>,
     staging: Option<Box<dyn PartWriter>>,
-}
-
-fn cannot_stage(error: impl Into<SinkError>) -> Refusal {
-    Refusal::Unavailable(format!("cannot store the rows: {}", error.into()))
 }
 
 impl Output {
     pub fn new(table: Arc<Table>, decoder: Box<Decoder>) -> Self {
-        Self { table, decoder, staging: None }
+        Self { table, decoder, adopted: None, staging: None }
     }
 
     /// Whether the rows are too many for the log.
     pub fn is_large(&mut self, shard: &Shard) -> bool {
-        let inline_size_max = STAGED_SIZE_MIN.min(shard.context.config.segment_size() / 4);
+        let inline_size_max = shard.context.config.inline_size_max();
         self.staging.is_some() || self.decoder.columns().byte_size() > inline_size_max
     }
 
@@ -44,15 +42,16 @@ impl Output {
         let columns = self.decoder.columns();
         let size = columns.byte_size();
         if columns.rows() > 0 {
-            let batch = columns.take_batch().map_err(cannot_stage)?;
+            let batch = columns.take_batch().map_err(Refusal::cannot_stage)?;
             self.stage_batch(shard, batch).await?;
         }
         Ok(size)
     }
 
     pub async fn stage_batch(&mut self, shard: &Shard, batch: RecordBatch) -> Result<(), Refusal> {
-        let writer = self.staging.get_or_insert_with(|| shard.context.sink.writer(&self.table));
-        writer.write(batch).await.map_err(cannot_stage)
+        let writer =
+            self.staging.get_or_insert_with(|| shard.context.store.staging().writer(&self.table));
+        writer.write(batch).await.map_err(Refusal::cannot_stage)
     }
 
     /// The table changes only now that the load is known to be good.
@@ -63,7 +62,7 @@ impl Output {
             .coordinator
             .call(|reply| ToCoordinator::AddColumns(id, wanted, reply))
             .await;
-        self.table = answer.map_err(|_| Refusal::stopping())?.map_err(Refusal::Unavailable)?;
+        self.table = answer.map_err(|_| Refusal::Stopping)?.map_err(Refusal::Unavailable)?;
         for column in self.decoder.added_columns() {
             let added = self.table.spec.columns.iter().find(|each| each.name == column.name);
             column.id = added.expect("the coordinator has added it").id;
@@ -76,10 +75,13 @@ impl Output {
         if !self.decoder.added_columns().is_empty() {
             Box::pin(self.add_columns(shard)).await?;
         }
-        let content = match &mut self.staging {
-            Some(writer) => Content::Staged(writer.finish().await.map_err(cannot_stage)?),
-            None => Content::Rows(self.decoder.columns().take_block()),
+        let content = match (self.adopted.take(), &mut self.staging) {
+            (Some(rows), _) => Content::Arrow(rows.into()),
+            (_, Some(writer)) => {
+                Content::Staged(writer.finish().await.map_err(Refusal::cannot_stage)?)
+            }
+            (None, None) => Content::Rows(self.decoder.columns().take_block()),
         };
-        Ok(Addition { table: self.table.id, schema_version: self.table.schema_version, content })
+        Ok(Addition::to(&self.table, content))
     }
 }

@@ -1,5 +1,6 @@
 //! A body as the decoders want it: decompressed, counted and fingerprinted.
 
+use bytes::Bytes;
 use millrace_decode::Inflater;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -49,6 +50,14 @@ impl<'a, B: BodySource> Source<'a, B> {
             hasher
         });
         Self { body, inflating, hasher, bytes_read: 0 }
+    }
+
+    /// See [`BodySource::take_whole`].
+    pub fn take_whole(&mut self) -> Option<Bytes> {
+        let is_plain = self.inflating.is_none() && self.hasher.is_none();
+        let whole = is_plain.then(|| self.body.take_whole()).flatten()?;
+        self.bytes_read = whole.len() as u64;
+        Some(whole)
     }
 
     /// Fills `buffer`, unless the body ends first. Returns the number of bytes.

@@ -33,8 +33,14 @@ pub(super) async fn arrow(
     intake: &mut Intake<'_>,
     source: &mut Source<'_, impl BodySource>,
 ) -> Result<(), Refusal> {
-    let mut stream = ArrowStream::default();
-    while let Some(message) = next_message(intake, source).await? {
+    let (mut stream, mut whole) = (ArrowStream::default(), source.take_whole());
+    if whole.as_ref().is_some_and(|whole| intake.adopt(whole)) {
+        return Ok(());
+    }
+    while let Some(message) = match &mut whole {
+        Some(rest) => ArrowStream::split_message(rest)?,
+        None => next_message(intake, source).await?.map(Bytes::from),
+    } {
         let memory = stream.memory_for(&message)?;
         intake.between_steps(memory).await?;
         let batch;
@@ -68,11 +74,7 @@ async fn next_message(
         message = longer;
         match known + source.fill(&mut message[known..]).await? {
             0 => return Ok(None),
-            filled if filled < size => {
-                return Err(Refusal::Invalid(
-                    "the Arrow stream ends in the middle of a message".into(),
-                ));
-            }
+            filled if filled < size => return Err(ArrowStream::cut_off().into()),
             _ => {}
         }
     }

@@ -1,8 +1,10 @@
 //! Side threads for calls that block, such as those on a table's folder.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use futures_channel::oneshot;
@@ -12,10 +14,13 @@ use super::threads::Alarm;
 
 const THREAD_COUNT_MAX: usize = 256;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// How long the end of the node waits for calls that are still running.
+const HUNG_CALL_WAIT: Duration = Duration::from_secs(10);
+
+/// `None` ends the thread that takes it.
+type Job = Option<Box<dyn FnOnce() + Send>>;
 
 /// Threads that are started when all are busy, so that a table whose calls hang holds up no other.
-/// They end when the last handle is dropped, and are not joined, for the same reason.
 ///
 /// The queue needs no limit of its own: each table and each load has one job in it at most.
 #[derive(Clone)]
@@ -26,7 +31,7 @@ pub(crate) struct BlockingPool {
 
 struct Threads {
     queue: Receiver<Job>,
-    count: AtomicUsize,
+    handles: Mutex<Vec<JoinHandle<()>>>,
     /// Threads less jobs.
     spare: AtomicIsize,
     /// A thread that a shard starts must not stay on that shard's CPU.
@@ -34,30 +39,58 @@ struct Threads {
     alarm: Alarm,
 }
 
+/// Ends the pool's threads when it is dropped, once they have run what is queued.
+pub(crate) struct PoolThreads(BlockingPool);
+
+impl Drop for PoolThreads {
+    fn drop(&mut self) {
+        let handles = std::mem::take(&mut *self.0.threads.handles());
+        handles.iter().for_each(|_| drop(self.0.jobs.send(None)));
+        let deadline = Instant::now() + HUNG_CALL_WAIT;
+        for handle in handles {
+            while !handle.is_finished() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            match handle.is_finished() {
+                true => drop(handle.join()),
+                false => tracing::warn!("a call to the sink hangs, so its thread is left running"),
+            }
+        }
+    }
+}
+
 impl Threads {
+    fn handles(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
+        self.handles.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn add(self: &Arc<Self>) -> io::Result<()> {
+        if self.handles().len() >= THREAD_COUNT_MAX {
+            return Ok(());
+        }
         let threads = self.clone();
-        self.alarm.spawn("table-io".into(), move || {
+        let handle = self.alarm.spawn("table-io".into(), move || {
             let _ = sched_setaffinity(None, &threads.cpus);
-            for job in &threads.queue {
+            while let Ok(Some(job)) = threads.queue.recv() {
                 job();
                 threads.spare.fetch_add(1, Ordering::Relaxed);
             }
             Ok(())
         })?;
-        self.count.fetch_add(1, Ordering::Relaxed);
+        self.handles().push(handle);
         self.spare.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 }
 
 impl BlockingPool {
-    pub fn start(alarm: &Alarm) -> io::Result<Self> {
+    pub fn start(alarm: &Alarm) -> io::Result<(Self, PoolThreads)> {
         let (jobs, queue) = unbounded();
-        let (count, spare, cpus) = (0.into(), 0.into(), sched_getaffinity(None)?);
-        let threads = Arc::new(Threads { queue, count, spare, cpus, alarm: alarm.clone() });
+        let (handles, spare, cpus) = (Mutex::default(), 0.into(), sched_getaffinity(None)?);
+        let threads = Arc::new(Threads { queue, handles, spare, cpus, alarm: alarm.clone() });
         threads.add()?;
-        Ok(Self { jobs, threads })
+        let pool = Self { jobs, threads };
+        Ok((pool.clone(), PoolThreads(pool)))
     }
 
     /// Queues `job` now. It runs whether or not the result is awaited.
@@ -66,9 +99,8 @@ impl BlockingPool {
         job: F,
     ) -> impl Future<Output = T> + Send + use<T, F> {
         let (reply, result) = oneshot::channel();
-        let _ = self.jobs.send(Box::new(move || drop(reply.send(job()))));
-        let is_short = self.threads.spare.fetch_sub(1, Ordering::Relaxed) <= 0;
-        if is_short && self.threads.count.load(Ordering::Relaxed) < THREAD_COUNT_MAX {
+        let _ = self.jobs.send(Some(Box::new(move || drop(reply.send(job())))));
+        if self.threads.spare.fetch_sub(1, Ordering::Relaxed) <= 0 {
             // Failing that, the job waits for one of the others.
             let _ = self.threads.add();
         }
@@ -88,7 +120,7 @@ mod tests {
 
     #[test]
     fn hung_jobs_hold_up_no_other() {
-        let pool = BlockingPool::start(&Alarm(unbounded().0)).unwrap();
+        let (pool, _threads) = BlockingPool::start(&Alarm(unbounded().0)).unwrap();
         let (_release, hang) = unbounded::<()>();
         for _ in 0..50 {
             let hang = hang.clone();

@@ -34,6 +34,15 @@ pub(crate) struct Mailbox<M> {
     is_closed: AtomicBool,
 }
 
+/// Takes the receiver's waker back: one that outlives its executor keeps a descriptor open.
+struct Registration<'a>(&'a AtomicWaker);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        self.0.take();
+    }
+}
+
 impl<M: Message> Mailbox<M> {
     pub fn new() -> Self {
         Self {
@@ -92,6 +101,7 @@ impl<M: Message> Mailbox<M> {
 
     /// The next message, control first. `None` once the mailbox is closed.
     pub async fn receive(&self) -> Option<M> {
+        let _registration = Registration(&self.receiver);
         let next = || {
             let is_closed = self.is_closed.load(Ordering::Relaxed);
             if is_closed {

@@ -4,19 +4,14 @@ pub(crate) mod blocking_pool;
 pub(crate) mod clock;
 pub(crate) mod condition;
 pub(crate) mod mailbox;
+pub(crate) mod socket;
+mod tasks;
 pub(crate) mod threads;
 mod timer;
 mod watchdog;
 
+pub(crate) use self::tasks::spawn;
 pub(crate) use self::timer::{sleep, within};
-
-/// Runs a task on this thread's executor until it ends by itself.
-///
-/// A task that another thread wakes must be started this way: glommio may free one that has a
-/// handle while that thread still drops its waker.
-pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(task).detach();
-}
 
 /// For long work: once its time slice is over, lets other tasks run, and those that they wake.
 /// With a single yield, each link in a small write's chain of tasks would wait a whole slice.

@@ -1,15 +1,17 @@
 //! Starts the node's threads, so that the failure of any one is heard.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
 use glommio::{LocalExecutorBuilder, Placement};
+use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::tasks::{supervise, supervised};
 use super::watchdog::Watchdog;
 use crate::NodeError;
 
@@ -24,7 +26,7 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
-/// Ends [`crate::Node::wait`]: with `Ok` to stop cleanly, with an error to stop at once.
+/// Stops the node: with `Ok` to stop cleanly, with an error to stop at once.
 #[derive(Clone, Debug)]
 pub(crate) struct Alarm(pub Sender<Result<(), NodeError>>);
 
@@ -41,8 +43,12 @@ impl Alarm {
     ) -> io::Result<JoinHandle<()>> {
         let alarm = self.clone();
         Builder::new().name(name.clone()).spawn(move || {
+            // glommio sends without MSG_NOSIGNAL, and the host may not ignore this signal.
+            let _ = glommio::signal::block(&[Signal::PIPE.as_raw()]);
             let outcome = catch_unwind(AssertUnwindSafe(run));
-            if let Err(error) = outcome.unwrap_or(Err(NodeError::Panicked(name))) {
+            if let Err(error) =
+                outcome.unwrap_or_else(|panic| Err(NodeError::panicked(&name, &*panic)))
+            {
                 alarm.raise(error);
             }
         })
@@ -50,20 +56,20 @@ impl Alarm {
 }
 
 /// Runs `main` on an executor of its own, on the calling thread.
-pub(crate) fn run_executor<T>(
+pub(crate) fn run_executor(
     cpu: Option<usize>,
-    main: impl Future<Output = T>,
-) -> Result<T, NodeError> {
+    main: impl Future<Output = ()> + 'static,
+) -> Result<(), NodeError> {
     run_in_slices(TIME_SLICE, cpu, main)
 }
 
-fn run_in_slices<T>(
+fn run_in_slices(
     slice: Duration,
     cpu: Option<usize>,
-    main: impl Future<Output = T>,
-) -> Result<T, NodeError> {
+    main: impl Future<Output = ()> + 'static,
+) -> Result<(), NodeError> {
     let watchdog = &Arc::new(Watchdog::default());
-    std::thread::scope(|scope| {
+    let outcome = std::thread::scope(|scope| {
         // Started first, so that it is not pinned with this thread.
         let (_run, running) = std::sync::mpsc::channel();
         Builder::new()
@@ -75,9 +81,14 @@ fn run_in_slices<T>(
             .preempt_timer(slice);
         let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
         // This polls it at once. Otherwise the very first task could be the one that is stranded.
-        executor.spawn(watchdog.clone().answer()).detach();
-        Ok(executor.run(main))
-    })
+        executor.spawn(supervised(watchdog.clone().answer())).detach();
+        Ok::<_, NodeError>(executor.run(async {
+            let outcome = supervise(main).await;
+            watchdog.forget_executor();
+            outcome
+        }))
+    });
+    outcome?.or_else(|panic| resume_unwind(panic))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ const PAUSE_MAX: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Watchdog {
-    executor: OnceLock<Waker>,
+    executor: Mutex<Option<Waker>>,
     has_worked: AtomicBool,
 }
 
@@ -28,17 +28,30 @@ impl Watchdog {
         while running.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let has_worked = self.has_worked.swap(false, Ordering::Relaxed);
             pause = if has_worked { PAUSE_MIN } else { PAUSE_MAX.min(2 * pause) };
-            if let Some(executor) = self.executor.get() {
+            if let Some(executor) = &*self.executor() {
                 executor.wake_by_ref();
             }
         }
     }
 
-    /// The executor's part, which never ends.
+    fn executor(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.executor.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A waker that outlives its executor keeps a descriptor open for good.
+    pub fn forget_executor(&self) {
+        self.executor().take();
+    }
+
+    /// The executor's part, which never ends by itself.
     pub async fn answer(self: Arc<Self>) {
+        let mut is_registered = false;
         poll_fn(|context| {
             // At the first poll the executor is not running yet.
-            let is_running = self.executor.set(context.waker().clone()).is_err();
+            let is_running = std::mem::replace(&mut is_registered, true);
+            if !is_running {
+                *self.executor() = Some(context.waker().clone());
+            }
             // The count restarts at each reading, and includes this task's last turn.
             if is_running && glommio::executor().executor_stats().tasks_executed() > 1 {
                 self.has_worked.store(true, Ordering::Relaxed);

@@ -4,12 +4,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millrace_core::{Change, Content, LabelEntry, LabelVerdict, Notice, Stamp, Txn, Urgency};
+use millrace_core::{
+    Change, Content, LabelEntry, LabelVerdict, Notice, Stamp, TableId, Txn, TxnId, Urgency,
+    WriterMark,
+};
 use millrace_wal::{BLOCK_SIZE, Record};
 
 use super::{Lease, Shard, ShardTable};
 use crate::coordinator::TABLE_DROPPED;
-use crate::load::{Addition, LabelClaim, Receipt, Refusal, Write};
+use crate::load::{Addition, LabelClaim, Receipt, Refusal, Wait, Write};
 use crate::messages::ToShard;
 use crate::runtime::within;
 
@@ -20,23 +23,39 @@ struct Admitted {
     memory: Lease,
 }
 
-struct Logged {
-    stamp: Stamp,
-    txn: Rc<Txn>,
-    notice: Option<Notice>,
+/// A write that is in the log, but perhaps not synced. [`Shard::settle`] waits for it.
+pub(crate) struct Logged {
+    pub stamp: Stamp,
+    place: Place,
     is_retry: bool,
-    cut_expected: Stamp,
+}
+
+enum Place {
+    Batch { table: TableId, txn: Rc<Txn>, cut_expected: Stamp, visible_by: Option<Stamp> },
+    Transaction(TxnId),
+}
+
+impl Logged {
+    pub(super) fn in_transaction(txn: TxnId, stamp: Stamp) -> Self {
+        Self { stamp, place: Place::Transaction(txn), is_retry: false }
+    }
 }
 
 impl Shard {
-    /// Logs a write on the shard that owns its label, or here if it has none, and waits as it asks.
+    /// The shard of the write's transaction or label, if that is another.
+    pub fn other_owner(&self, write: &Write) -> Option<usize> {
+        let slot =
+            write.txn.map(|(txn, _)| txn.slot()).or(write.label.map(|claim| claim.key.slot()));
+        slot.map(|slot| self.context.slots.owner(slot)).filter(|&owner| owner != self.index)
+    }
+
+    /// Logs a write on the shard that owns it, and waits as it asks.
     pub async fn write(&self, write: Write) -> Result<Receipt, Refusal> {
-        match write
-            .label
-            .map(|claim| self.label_owner(claim.key))
-            .filter(|&owner| owner != self.index)
-        {
-            None => self.write_here(write).await,
+        match self.other_owner(&write) {
+            None => {
+                let logged = self.log_write(write).await?;
+                self.settle(logged).await
+            }
             Some(owner) => {
                 let answer =
                     self.context.shards[owner].call(|reply| ToShard::Write(write, reply)).await;
@@ -45,22 +64,45 @@ impl Shard {
         }
     }
 
-    pub(super) async fn write_here(&self, write: Write) -> Result<Receipt, Refusal> {
-        let Write {
-            rows,
-            dead_letters,
-            label,
-            awaits_visibility,
-            cut_within,
-            give_up_at,
-            admission,
-        } = write;
+    /// Logs a write that this shard owns, or frees what was staged for it.
+    pub async fn log_write(&self, write: Write) -> Result<Logged, Refusal> {
+        let additions = std::iter::once(&write.rows).chain(&write.dead_letters);
+        let staged: Vec<_> = additions.filter(|each| each.content.is_staged()).cloned().collect();
+        let logged = match write.txn {
+            Some((txn, tally)) => Box::pin(self.add_to_transaction(txn, tally, write)).await,
+            None => self.add_to_batch(write).await,
+        };
+        logged.inspect_err(|_| staged.iter().for_each(|addition| addition.discard(self)))
+    }
+
+    /// Waits until the write is durable and, if it asked, visible.
+    pub async fn settle(
+        &self,
+        Logged { stamp, place, is_retry }: Logged,
+    ) -> Result<Receipt, Refusal> {
+        self.log.await_durable(stamp).await;
+        let (txn, txn_opened, cut_expected, unpublished_because) = match place {
+            Place::Transaction(txn) => (txn, txn.began(), Stamp::NEVER, None),
+            Place::Batch { table, txn, cut_expected, visible_by } => {
+                let unpublished_because = match visible_by {
+                    Some(limit) => Box::pin(self.await_visible(table, &txn, stamp, limit)).await?,
+                    None => None,
+                };
+                let txn = txn.holding(stamp);
+                (txn.id, txn.opened, cut_expected, unpublished_because)
+            }
+        };
+        Ok(Receipt { stamp, txn, txn_opened, is_retry, cut_expected, unpublished_because })
+    }
+
+    async fn add_to_batch(&self, write: Write) -> Result<Logged, Refusal> {
+        let Write { rows, dead_letters, label, writer, wait, admission, .. } = write;
         let (rows, dead_letters) = self.admit(rows, dead_letters).await?;
         // From admission to the append nothing waits, so no other write comes between.
         let (table, now) = (rows.table.id, self.now());
         let verdict = label.map(|claim| self.judge_label(claim, now)).transpose()?;
         // They go first: a crash between the two must not leave good rows whose bad ones are lost.
-        let letters_logged = dead_letters.map(|letters| {
+        let letters_notice = dead_letters.map(|letters| {
             let verdict =
                 verdict.zip(label).map(|(of_rows, LabelClaim { key, fingerprint, .. })| {
                     match of_rows {
@@ -70,30 +112,15 @@ impl Shard {
                         LabelVerdict::Retry => LabelVerdict::Retry,
                     }
                 });
-            (letters.table.id, self.log_rows(letters, verdict.zip(label), None, false, now).notice)
+            let table = letters.table.id;
+            (table, self.log_rows(letters, verdict.zip(label), None, Wait::default(), now).1)
         });
-        let Logged { stamp, txn, notice, is_retry, cut_expected } =
-            self.log_rows(rows, verdict.zip(label), cut_within, awaits_visibility, now);
+        let (logged, notice) = self.log_rows(rows, verdict.zip(label), writer, wait, now);
         drop(admission);
-
-        for (table, notice) in letters_logged.into_iter().chain([(table, notice)]) {
+        for (table, notice) in letters_notice.into_iter().chain([(table, notice)]) {
             self.notify_coordinator(table, notice).await;
         }
-        self.log.await_durable(stamp).await;
-        let mut unpublished_because = None;
-        if awaits_visibility {
-            unpublished_because =
-                Box::pin(self.await_visible(table, &txn, stamp, give_up_at)).await?;
-        }
-        let txn = txn.holding(stamp);
-        Ok(Receipt {
-            stamp,
-            txn: txn.id,
-            txn_opened: txn.opened,
-            is_retry,
-            cut_expected,
-            unpublished_because,
-        })
+        Ok(logged)
     }
 
     /// How long a request may wait for memory or disk space.
@@ -101,10 +128,27 @@ impl Shard {
         Duration::from_millis(self.context.config.admission_wait_ms)
     }
 
-    async fn lease_backlog(&self, rows: &Addition) -> Result<Lease, Refusal> {
-        let memory =
-            self.backlog_memory.lease(rows.table, rows.content.cost(), self.admission_wait()).await;
+    pub(super) async fn lease_backlog(
+        &self,
+        table: TableId,
+        cost: usize,
+    ) -> Result<Lease, Refusal> {
+        let memory = self.backlog_memory.lease(table, cost, self.admission_wait()).await;
         memory.ok_or(Refusal::Overloaded("the table has too many unpublished rows"))
+    }
+
+    /// The log takes this many bytes, until the next `await`.
+    pub(super) async fn await_log_room(&self, size: usize) -> Result<(), Refusal> {
+        if !self.log.has_room(size) {
+            let has_room = Box::pin(within(self.admission_wait(), self.log.await_room(size))).await;
+            has_room
+                .ok_or(Refusal::Overloaded("the log has no room; its disk is full or too slow"))?;
+        }
+        if self.is_draining() { Err(Refusal::Stopping) } else { Ok(()) }
+    }
+
+    pub(super) fn live_table(&self, id: TableId) -> Result<Rc<ShardTable>, Refusal> {
+        self.tables.by_id(id).ok_or_else(|| Refusal::Unavailable(TABLE_DROPPED.into()))
     }
 
     /// What it finds holds until the next `await`.
@@ -113,25 +157,16 @@ impl Shard {
         rows: Addition,
         dead_letters: Option<Addition>,
     ) -> Result<(Admitted, Option<Admitted>), Refusal> {
-        let (memory, mut size) =
-            (self.lease_backlog(&rows).await?, Record::size_max(&rows.content));
-        let mut letters_memory = None;
-        if let Some(letters) = &dead_letters {
-            letters_memory = Some(Box::pin(self.lease_backlog(letters)).await?);
+        let memory = self.lease_backlog(rows.table, rows.content.cost()).await?;
+        let (mut size, mut letters_memory) = (Record::size_max(&rows.content), None);
+        if let Some(Addition { table, content, .. }) = &dead_letters {
+            letters_memory = Some(Box::pin(self.lease_backlog(*table, content.cost())).await?);
             // A group may end between the two records.
-            size += Record::size_max(&letters.content) + 2 * BLOCK_SIZE;
+            size += Record::size_max(content) + 2 * BLOCK_SIZE;
         }
-        if !self.log.has_room(size) {
-            let has_room = Box::pin(within(self.admission_wait(), self.log.await_room(size))).await;
-            has_room
-                .ok_or(Refusal::Overloaded("the log has no room; its disk is full or too slow"))?;
-        }
-        if self.is_draining() {
-            return Err(Refusal::stopping());
-        }
-        let admitted = |(rows, memory): (Addition, Lease)| match self.tables.by_id(rows.table) {
-            Some(table) => Ok(Admitted { table, rows, memory }),
-            None => Err(Refusal::Unavailable(TABLE_DROPPED.into())),
+        self.await_log_room(size).await?;
+        let admitted = |(rows, memory): (Addition, Lease)| {
+            self.live_table(rows.table).map(|table| Admitted { table, rows, memory })
         };
         Ok((admitted((rows, memory))?, dead_letters.zip(letters_memory).map(admitted).transpose()?))
     }
@@ -148,14 +183,13 @@ impl Shard {
 
     fn log_rows(
         &self,
-        Admitted { table, rows, memory }: Admitted,
+        Admitted { table, mut rows, memory }: Admitted,
         label: Option<(LabelVerdict, LabelClaim)>,
-        cut_within: Option<Duration>,
-        awaits_visibility: bool,
+        writer: Option<WriterMark>,
+        wait: Wait,
         now: Stamp,
-    ) -> Logged {
-        let mut stamper = self.stamper.borrow_mut();
-        let stamp = stamper.stamp(now);
+    ) -> (Logged, Option<Notice>) {
+        let stamp = self.stamper.borrow_mut().stamp(now);
         let is_retry = matches!(label, Some((LabelVerdict::Retry, _)));
         let label = label.and_then(|(verdict, LabelClaim { fingerprint, .. })| match verdict {
             LabelVerdict::New(key) => {
@@ -165,30 +199,55 @@ impl Shard {
         });
         label.into_iter().for_each(|entry| self.labels.borrow_mut().insert(entry));
         if is_retry {
+            // A retry is logged without its rows. Waiting for it then waits for the original too.
             rows.discard(self);
+            rows.content = Content::Rows(Bytes::new());
         }
-        // A retry is logged without its rows. Waiting for it then waits for the original too.
-        let content = if is_retry { Content::Rows(Bytes::new()) } else { rows.content };
-        memory.keep(content.cost());
+        memory.keep(rows.content.cost());
 
-        let mut batch = table.batch.borrow_mut();
-        let txn = batch.join(stamp, &mut stamper);
-        let record = Record {
-            table: table.id,
+        let txn = self.join_batch(&table, stamp);
+        let record = Record { label, writer, txn_opened: txn.opened, ..self.record(rows, stamp) };
+        self.log.append(std::slice::from_ref(&record));
+        let (logged, notice) = self.push_to_batch(&table, txn, record.change, wait);
+        (Logged { is_retry, ..logged }, notice)
+    }
+
+    /// A record of just these rows.
+    pub(super) fn record(&self, rows: Addition, stamp: Stamp) -> Record {
+        Record {
+            table: rows.table,
             schema_version: rows.schema_version,
             origin: self.context.config.cluster_id,
-            txn_opened: txn.opened,
-            label,
-            change: Change { stamp, content },
-        };
-        self.log.append(&record);
+            txn_opened: stamp,
+            label: None,
+            writer: None,
+            txn: None,
+            change: Change { stamp, content: rows.content },
+        }
+    }
+
+    pub(super) fn join_batch(&self, table: &ShardTable, stamp: Stamp) -> Rc<Txn> {
+        table.batch.borrow_mut().join(stamp, &mut self.stamper.borrow_mut())
+    }
+
+    /// The change has joined `txn`, is in the log, and has its memory.
+    pub(super) fn push_to_batch(
+        &self,
+        table: &ShardTable,
+        txn: Rc<Txn>,
+        change: Change,
+        Wait { visible_by, cut_within }: Wait,
+    ) -> (Logged, Option<Notice>) {
+        let stamp = change.stamp;
         let deadline = match cut_within {
             _ if self.backlog_memory.is_tight_for(table.id) => stamp,
             Some(limit) => stamp + limit,
             None => Stamp::NEVER,
         };
-        let notice = batch.push(record.change, Urgency { deadline, awaits_visibility });
+        let urgency = Urgency { deadline, awaits_visibility: visible_by.is_some() };
+        let notice = table.batch.borrow_mut().push(change, urgency);
         let cut_expected = deadline.min(table.last_cut.get() + table.interval);
-        Logged { stamp, txn, notice, is_retry, cut_expected }
+        let place = Place::Batch { table: table.id, txn, cut_expected, visible_by };
+        (Logged { stamp, place, is_retry: false }, notice)
     }
 }

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use millrace_core::Change;
-use millrace_decode::Columns;
 use millrace_schema::Table;
 
 use super::Shard;
 use crate::runtime::sleep;
 use crate::sink::{Part, SinkError};
 
-/// Rows go to the sink in batches of about this size, which stay in the core's cache.
-const BATCH_SIZE: usize = 512 << 10;
 /// A batch that takes longer is probably waiting for a hung disk, and must not hold up others.
 const TURN_LENGTH_MAX: Duration = Duration::from_secs(5);
 
@@ -28,19 +25,10 @@ impl Shard {
     }
 
     async fn write_part(&self, table: &Table, changes: &[Change]) -> Result<Part, SinkError> {
-        let (mut columns, mut writer) =
-            (Columns::new(&table.spec.columns), self.context.sink.writer(table));
-        let mut gathered = 0;
-        for change in changes {
-            columns.append_block(change.content.bytes())?;
-            gathered += change.content.bytes().len();
-            if gathered >= BATCH_SIZE {
-                writer.write(columns.take_batch()?).await?;
-                gathered = 0;
-            }
-        }
-        if columns.rows() > 0 {
-            writer.write(columns.take_batch()?).await?;
+        let store = &self.context.store;
+        let mut writer = store.staging().writer(table);
+        for batch in store.batches(table, changes) {
+            writer.write(batch?).await?;
         }
         writer.finish().await
     }

@@ -35,8 +35,8 @@ impl Shard {
         {
             size -= oldest.len();
         }
-        let (address, name) =
-            (self.context.http_address, format!("error_log_{:x}_{}", self.index, secret.simple()));
+        let address = self.context.http_address.expect("only HTTP requests keep logs");
+        let name = format!("error_log_{:x}_{}", self.index, secret.simple());
         format!("http://{address}/api/_load_error_log?file={name}")
     }
 

@@ -6,10 +6,11 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use futures_channel::oneshot;
 use millrace_core::{
-    DatabaseId, GeneratedLabel, LabelEntry, LabelKey, LabelScope, LabelStore, Stamp, TxnState,
+    DatabaseId, GeneratedLabel, LabelEntry, LabelKey, LabelScope, LabelStore, Stamp, TxnId,
+    TxnState,
 };
 
-use super::Shard;
+use super::{Action, Shard, TxnName};
 use crate::coordinator::TABLE_DROPPED;
 use crate::load::Refusal;
 use crate::messages::{ToCoordinator, ToShard};
@@ -25,7 +26,7 @@ pub(crate) enum LabelState {
     Other(TxnState),
 }
 
-/// A plain load's hold on its label while its body is read.
+/// A load's hold on its label, or on its transaction, while its body is read.
 pub(crate) struct Reservation {
     /// Tells it from a later load that took the label after a cancel.
     pub began: Stamp,
@@ -33,6 +34,10 @@ pub(crate) struct Reservation {
 }
 
 impl Reservation {
+    pub(super) fn new(began: Stamp, ended: oneshot::Receiver<()>) -> Self {
+        Self { began, ended: ended.into() }
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.ended.borrow_mut().try_recv().is_err()
     }
@@ -40,7 +45,7 @@ impl Reservation {
 
 pub(super) struct Labels {
     pub store: LabelStore,
-    /// Each has a connection, which bounds them.
+    /// Each has a connection or is a transaction, which bounds them.
     running: HashMap<LabelKey, (Stamp, oneshot::Sender<()>)>,
     aborted: HashMap<LabelKey, String>,
     aborted_order: VecDeque<LabelKey>,
@@ -64,9 +69,16 @@ impl Labels {
     }
 
     pub fn abort(&mut self, key: LabelKey, began: Stamp, reason: String) {
-        if !self.release(key, began) {
-            return;
+        if self.release(key, began) {
+            self.note_failure(key, reason);
         }
+    }
+
+    pub fn failure(&self, key: LabelKey) -> Option<&str> {
+        self.aborted.get(&key).map(String::as_str)
+    }
+
+    pub fn note_failure(&mut self, key: LabelKey, reason: String) {
         if self.aborted.insert(key, reason).is_none() {
             self.aborted_order.push_back(key);
         }
@@ -91,7 +103,7 @@ impl Shard {
     /// Reserves a label for a plain load, on whichever shard owns it.
     pub async fn begin_label(&self, key: LabelKey) -> Result<Reservation, Refusal> {
         let answer = self.label_mailbox(key).call(|reply| ToShard::BeginLabel(key, reply)).await;
-        answer.unwrap_or(Err(Refusal::stopping()))
+        answer.unwrap_or(Err(Refusal::Stopping))
     }
 
     /// Frees a reserved label for another try.
@@ -102,7 +114,7 @@ impl Shard {
             .await;
     }
 
-    /// Aborts the plain load that is being read under this label, or says why not.
+    /// Aborts the plain load or the transaction that has this label, or says why not.
     pub async fn cancel_label(&self, key: LabelKey) -> Result<Result<(), &'static str>, Stopped> {
         self.label_mailbox(key).call(|reply| ToShard::CancelLabel(key, reply)).await
     }
@@ -130,23 +142,32 @@ impl Shard {
 
     pub(super) fn begin_label_here(&self, key: LabelKey) -> Result<Reservation, Refusal> {
         self.check_label_unused(key)?;
-        let running = &mut self.labels.borrow_mut().running;
-        if running.contains_key(&key) {
+        if self.labels.borrow().running.contains_key(&key) {
             return Err(Refusal::LabelInUse { is_finished: false });
         }
-        let (began, (end, ended)) =
-            (self.stamper.borrow_mut().stamp(self.now()), oneshot::channel());
-        running.insert(key, (began, end));
-        Ok(Reservation { began, ended: ended.into() })
+        Ok(self.reserve_label(key))
     }
 
-    pub(super) fn cancel_label_here(&self, key: LabelKey) -> Result<(), &'static str> {
+    pub(super) fn reserve_label(&self, key: LabelKey) -> Reservation {
+        let (began, (end, ended)) =
+            (self.stamper.borrow_mut().stamp(self.now()), oneshot::channel());
+        self.labels.borrow_mut().running.insert(key, (began, end));
+        Reservation::new(began, ended)
+    }
+
+    pub(super) async fn cancel_label_here(&self, key: LabelKey) -> Result<(), &'static str> {
+        if self.transactions.state_of(key).is_some() {
+            let cancel = Action::Abort(Refusal::cancelled().to_string());
+            let aborted = self.act_here(TxnName::Label(key), cancel).await;
+            return aborted.map(drop).map_err(|_| "the transaction cannot be cancelled now");
+        }
         self.check_label_unused(key)
             .map_err(|_| "the load is committed, and cannot be cancelled")?;
+        let has_failed = self.failure_of(key).is_some();
         let mut labels = self.labels.borrow_mut();
         match labels.running.get(&key) {
             Some(&(began, _)) => labels.abort(key, began, Refusal::cancelled().to_string()),
-            None if labels.aborted.contains_key(&key) => {}
+            None if has_failed => {}
             None => return Err("no load with this label is running"),
         }
         Ok(())
@@ -154,12 +175,23 @@ impl Shard {
 
     /// A label goes with its table: a caller who is told that it is used stops trying.
     fn live_label(&self, key: LabelKey) -> Option<LabelEntry> {
-        self.labels
-            .borrow()
-            .store
-            .get(key, self.now())
-            .copied()
-            .filter(|entry| self.tables.has_tag(entry.table))
+        let (store, now) = (&self.labels.borrow().store, self.now());
+        let is_live = |entry: &&LabelEntry| self.tables.has_tag(entry.table);
+        let committed = || {
+            let entry = store.get(key.of_last_transaction(), now).filter(is_live)?;
+            let (_, state, _) = self.outcome_of(TxnName::Id(TxnId(entry.fingerprint)))?;
+            (state == TxnState::Committed).then_some(entry)
+        };
+        store.get(key, now).filter(is_live).or_else(committed).copied()
+    }
+
+    /// Why the label's last load or transaction was aborted, if it was.
+    fn failure_of(&self, key: LabelKey) -> Option<String> {
+        let of_transaction = || match self.outcome_of(TxnName::Label(key))? {
+            (_, TxnState::Aborted(reason), _) => Some(reason),
+            _ => None,
+        };
+        self.labels.borrow().failure(key).map(str::to_owned).or_else(of_transaction)
     }
 
     pub(super) fn check_label_unused(&self, key: LabelKey) -> Result<(), Refusal> {
@@ -182,9 +214,11 @@ impl Shard {
                     stamp,
                 });
             }
-            Some(_) => TxnState::Prepare,
-            None if labels.running.contains_key(&key) => TxnState::Prepare,
-            None => labels.aborted.get(&key).cloned().map_or(TxnState::Unknown, TxnState::Aborted),
+            Some(_) => TxnState::Open,
+            None if labels.running.contains_key(&key) => {
+                self.transactions.state_of(key).unwrap_or(TxnState::Open)
+            }
+            None => self.failure_of(key).map_or(TxnState::Unknown, TxnState::Aborted),
         })
     }
 }

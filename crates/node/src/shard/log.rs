@@ -8,7 +8,6 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crossbeam::channel::Sender;
 use futures_channel::oneshot;
 use glommio::io::{DmaFile, OpenOptions};
 use millrace_core::Stamp;
@@ -57,10 +56,10 @@ impl Log {
         self.room_grew.until(|| self.has_room(size)).await;
     }
 
-    /// The record must have room.
-    pub fn append(&self, record: &Record) {
-        self.writer.borrow_mut().append(record);
-        self.last_appended.set(record.change.stamp);
+    /// The records share a stamp, and must have room. A crash leaves all of them or none.
+    pub fn append(&self, records: &[Record]) {
+        self.writer.borrow_mut().append(records);
+        self.last_appended.set(records[0].change.stamp);
         self.appended.notify();
     }
 
@@ -97,6 +96,15 @@ impl Log {
 }
 
 impl Shard {
+    /// The stamp of the latest record.
+    pub fn last_logged(&self) -> Stamp {
+        self.log.last_appended.get()
+    }
+
+    pub async fn await_durable(&self, stamp: Stamp) {
+        self.log.await_durable(stamp).await;
+    }
+
     /// For a large load, between its steps. The kernel's workers that write and sync the log share
     /// the shard's CPU, and would wait many milliseconds for their turn. The limit keeps a slow
     /// disk from stopping the load.
@@ -105,18 +113,15 @@ impl Shard {
     }
 
     /// A failed write or sync is never retried: the kernel may have dropped the data and the error.
-    pub(super) async fn run_log(self: Rc<Self>, keeper: Sender<ToKeeper>) {
-        let Err(error) = self.write_groups(&keeper).await;
+    pub(super) async fn run_log(self: Rc<Self>) {
+        let Err(error) = self.write_groups().await;
         self.context.alarm.raise(self.context.config.log_error(error));
     }
 
-    async fn write_groups(
-        self: &Rc<Self>,
-        keeper: &Sender<ToKeeper>,
-    ) -> io::Result<std::convert::Infallible> {
+    async fn write_groups(self: &Rc<Self>) -> io::Result<std::convert::Infallible> {
         let log = &self.log;
         let mut file = self.open_segment(log.first_segment).await?;
-        spawn(self.clone().obtain_segment(keeper.clone(), None, log.first_segment.next()));
+        spawn(self.clone().obtain_segment(None, log.first_segment.next()));
         loop {
             let mut group = None;
             log.appended
@@ -129,29 +134,22 @@ impl Shard {
             write_and_sync(&file, &group).await?;
             log.mark_durable(group.last_stamp);
             self.counters.borrow_mut().log_syncs += 1;
-            self.counters.borrow_mut().log_bytes += group.bytes.len() as u64;
+            self.counters.borrow_mut().log_bytes += group.size() as u64;
             if group.seals {
                 let next =
                     log.next_file.take().expect("a segment is sealed only once the next is open");
                 let sealed = std::mem::replace(&mut file, next);
                 spawn(async { drop(sealed.close().await) });
-                spawn(self.clone().obtain_segment(
-                    keeper.clone(),
-                    Some(group.segment),
-                    group.segment.next().next(),
-                ));
+                spawn(
+                    self.clone().obtain_segment(Some(group.segment), group.segment.next().next()),
+                );
             }
         }
     }
 
-    async fn obtain_segment(
-        self: Rc<Self>,
-        keeper: Sender<ToKeeper>,
-        sealed: Option<SegmentId>,
-        wanted: SegmentId,
-    ) {
+    async fn obtain_segment(self: Rc<Self>, sealed: Option<SegmentId>, wanted: SegmentId) {
         let (ready, is_ready) = oneshot::channel();
-        if keeper.send(ToKeeper::Advance { sealed, wanted, ready }).is_err()
+        if self.keeper.send(ToKeeper::Advance { sealed, wanted, ready }).is_err()
             || is_ready.await.is_err()
         {
             return;
@@ -177,9 +175,9 @@ impl Shard {
 }
 
 async fn write_and_sync(file: &DmaFile, group: &Group) -> io::Result<()> {
-    let mut buffer = file.alloc_dma_buffer(group.bytes.len());
-    buffer.as_bytes_mut().copy_from_slice(&group.bytes);
-    if file.write_at(buffer, group.offset as u64).await? < group.bytes.len() {
+    let mut buffer = file.alloc_dma_buffer(group.size());
+    group.fill(buffer.as_bytes_mut());
+    if file.write_at(buffer, group.offset as u64).await? < group.size() {
         return Err(io::Error::other(format!("a write to {} was cut short", group.segment)));
     }
     Ok(file.fdatasync().await?)

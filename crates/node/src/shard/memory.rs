@@ -33,12 +33,23 @@ impl Pool {
         patience: Duration,
     ) -> Option<Lease> {
         let bytes = bytes.min(self.budget.borrow().limit());
+        if let Some(lease) = self.try_lease(table, bytes) {
+            return Some(lease);
+        }
+        let is_granted = Box::pin(self.wait(table, bytes, patience)).await;
+        is_granted.then(|| Lease { pool: self.clone(), table, bytes })
+    }
+
+    /// `None` if the bytes are not free now.
+    pub fn try_lease(self: &Rc<Self>, table: TableId, bytes: usize) -> Option<Lease> {
         let is_free = self.budget.borrow_mut().try_take(table, bytes);
-        (is_free || Box::pin(self.wait(table, bytes, patience)).await).then(|| Lease {
-            pool: self.clone(),
-            table,
-            bytes,
-        })
+        is_free.then(|| Lease { pool: self.clone(), table, bytes })
+    }
+
+    /// For memory that is in use already. It never waits; others will.
+    pub fn take(self: &Rc<Self>, table: TableId, bytes: usize) -> Lease {
+        self.force_take(table, bytes);
+        Lease { pool: self.clone(), table, bytes }
     }
 
     async fn wait(&self, table: TableId, bytes: usize, patience: Duration) -> bool {

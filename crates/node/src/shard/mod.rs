@@ -5,36 +5,49 @@
 
 mod admission;
 mod applier;
+mod connections;
 mod error_logs;
 mod labels;
 mod log;
 mod memory;
+mod sql;
 mod tables;
+mod transactions;
 mod waiters;
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
 use glommio::sync::Semaphore;
-use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Urgency};
+use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Urgency, WriterId};
 
+pub(crate) use self::admission::Logged;
+use self::connections::Connections;
+pub(crate) use self::connections::TOO_MANY_CONNECTIONS;
 use self::error_logs::ErrorLogs;
 use self::labels::Labels;
 pub(crate) use self::labels::{LabelState, Reservation};
 use self::log::Log;
 pub(crate) use self::memory::Lease;
 use self::memory::Pool;
+pub(crate) use self::sql::SQL_SIZE_MAX;
 pub(crate) use self::tables::ShardTable;
 use self::tables::Tables;
+use self::transactions::Transactions;
+pub(crate) use self::transactions::{
+    Action, Label, LeaseTerm, OTHER_TABLE, Terms, TransactionSeed, TxnListing, TxnName, TxnReport,
+    TxnRequest,
+};
 use self::waiters::Waiters;
 use crate::context::Context;
 use crate::coordinator::TABLE_DROPPED;
 use crate::load::Refusal;
 use crate::log_keeper::ToKeeper;
-use crate::messages::{CatalogChange, ToCoordinator, ToShard};
+use crate::messages::{Arrival, CatalogChange, ToCoordinator, ToShard};
+use crate::native::Writers;
 use crate::recovery::ShardSeed;
 use crate::runtime::condition::Condition;
 use crate::runtime::{spawn, within};
@@ -48,10 +61,14 @@ pub(crate) struct Shard {
     pub index: usize,
     pub tables: Tables,
     pub body_memory: Rc<Pool>,
+    pub frame_memory: Rc<Pool>,
     pub stream_memory: Rc<Pool>,
     pub counters: RefCell<ShardCounters>,
-    pub connections: Cell<usize>,
-    pub refused_connections: Cell<usize>,
+    pub writers: Writers,
+    this: Weak<Self>,
+    keeper: Sender<ToKeeper>,
+    connections: Connections,
+    transactions: Transactions,
     backlog_memory: Rc<Pool>,
     error_logs: ErrorLogs,
     stamper: RefCell<Stamper>,
@@ -72,15 +89,19 @@ pub(crate) async fn run(
     keeper: Sender<ToKeeper>,
 ) {
     let own_slot = context.slots.slots_of(index).next().expect("every shard has a slot");
-    let shard = Rc::new(Shard {
+    let shard = Rc::new_cyclic(|this| Shard {
         index,
         tables: Tables::new(&context),
         body_memory: Pool::new(context.memory.bodies),
+        frame_memory: Pool::new(context.memory.frames),
         stream_memory: Pool::new(context.memory.streams),
         backlog_memory: Pool::new(context.memory.backlog),
         counters: RefCell::default(),
-        connections: Cell::new(0),
-        refused_connections: Cell::new(0),
+        writers: Writers::new(seed.writers),
+        this: this.clone(),
+        keeper,
+        connections: Connections::default(),
+        transactions: Transactions::new(&context),
         error_logs: ErrorLogs::default(),
         stamper: RefCell::new(Stamper::new(own_slot)),
         labels: RefCell::new(Labels::new(seed.labels)),
@@ -94,9 +115,10 @@ pub(crate) async fn run(
     });
     seed.catalog.into_iter().for_each(|change| shard.change_catalog(change));
     seed.backlog.into_iter().for_each(|(table, change)| shard.replay(table, change));
+    seed.transactions.into_iter().for_each(|seed| shard.resume_transaction(seed));
     shard.backlog_memory.make_room_for_excess();
-    let _log = glommio::spawn_local(shard.clone().run_log(keeper));
-    let _polls = glommio::spawn_local(shard.clone().run_polls());
+    spawn(shard.clone().run_log());
+    spawn(shard.clone().run_polls());
     while let Some(message) = shard.context.shards[index].receive().await {
         shard.handle(message);
         glommio::yield_if_needed().await;
@@ -108,9 +130,13 @@ impl Shard {
     fn handle(self: &Rc<Self>, message: ToShard) {
         let this = self.clone();
         match message {
-            ToShard::Connection(stream) => spawn(crate::http::serve(this, stream)),
+            ToShard::Connection(stream, arrival) => match arrival {
+                Arrival::Http => spawn(crate::http::serve(this, stream)),
+                Arrival::Native => spawn(crate::native::serve(this, stream, None)),
+                Arrival::Writer(id) => spawn(crate::native::serve(this, stream, Some(id))),
+            },
             ToShard::Write(write, reply) => {
-                spawn(async move { drop(reply.send(this.write_here(write).await)) })
+                spawn(async move { drop(reply.send(this.write(write).await)) })
             }
             ToShard::BeginLabel(key, reply) => drop(reply.send(self.begin_label_here(key))),
             ToShard::AbortLabel(key, began, reason, reply) => {
@@ -118,8 +144,12 @@ impl Shard {
                 let _ = reply.send(());
             }
             ToShard::QueryLabel(key, reply) => drop(reply.send(self.label_state_here(key))),
-            ToShard::CancelLabel(key, reply) => drop(reply.send(self.cancel_label_here(key))),
+            ToShard::CancelLabel(key, reply) => {
+                spawn(async move { _ = reply.send(this.cancel_label_here(key).await) })
+            }
             ToShard::ErrorLog(secret, reply) => drop(reply.send(self.error_logs.get(secret))),
+            ToShard::Transaction(request) => spawn(this.serve_transaction(request)),
+            ToShard::Renew(txns) => self.renew_here(&txns),
             ToShard::Push(frame) => self.handle_push(&frame),
             ToShard::Cut(stamp, tables, reply) => {
                 spawn(async move { drop(reply.send(this.cut(stamp, &tables).await)) })
@@ -136,6 +166,10 @@ impl Shard {
                 let _ = reply.send(());
             }
             ToShard::Status(reply) => drop(reply.send(self.status())),
+            ToShard::Serve(reply) => {
+                spawn(this.run_expiry());
+                let _ = reply.send(());
+            }
             ToShard::Drain(reply) => {
                 self.is_draining.set(true);
                 let _ = reply.send(());
@@ -153,14 +187,22 @@ impl Shard {
         self.context.clock.now()
     }
 
+    /// For a task of its own.
+    fn shared(&self) -> Rc<Self> {
+        self.this.upgrade().expect("a shard is only ever in an Rc")
+    }
+
+    pub fn new_writer_id(&self) -> WriterId {
+        self.stamper.borrow_mut().writer_id(self.now())
+    }
+
     pub fn is_draining(&self) -> bool {
         self.is_draining.get()
     }
 
     /// Memory for a request that loads no table. All of those share one table's allowance.
     pub async fn lease_for_no_table(&self, bytes: usize) -> Result<Lease, Refusal> {
-        let memory =
-            self.body_memory.lease(TableId::from_u128(0), bytes, self.admission_wait()).await;
+        let memory = self.body_memory.lease(TableId::NONE, bytes, self.admission_wait()).await;
         memory.ok_or(Refusal::Overloaded("too many requests are being read"))
     }
 
@@ -231,12 +273,16 @@ impl Shard {
     }
 
     fn status(&self) -> ShardStatus {
-        let labels = &self.labels.borrow().store;
+        let (labels, (open, prepared)) = (&self.labels.borrow().store, self.transactions.counts());
         ShardStatus {
             counters: self.counters.borrow().clone(),
-            connections: self.connections.get() as u64,
+            connections: self.connections.served.get() as u64,
+            transactions_open: open as u64,
+            transactions_prepared: prepared as u64,
             waiters: self.waiters.count() as u64,
-            request_bytes: (self.body_memory.used() + self.stream_memory.used()) as u64,
+            request_bytes: (self.body_memory.used()
+                + self.frame_memory.used()
+                + self.stream_memory.used()) as u64,
             backlog_bytes: self.backlog_memory.used() as u64,
             labels: labels.count() as u64,
             label_reach_seconds: labels.reach(self.now()).as_secs(),

@@ -108,7 +108,7 @@ impl Shard {
             self.context.coordinator.call(|reply| ToCoordinator::Poll(frame, reply)),
         )
         .await;
-        let state = match answer.and_then(Result::ok).map(|frame| Message::decode(&frame)) {
+        let state = match answer.and_then(Result::ok).as_deref().map(Message::decode) {
             Some(Ok(Message::TxnStateUpdate(Push { state, .. }))) => Some(state),
             _ => None,
         };

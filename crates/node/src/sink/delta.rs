@@ -4,13 +4,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use millrace_core::Stamp;
 use millrace_schema::Table;
-use millrace_table::{Add, DataFile, DeltaLog};
+use millrace_table::DeltaLog;
 use millrace_wal::Folder;
 
-use super::parquet_writer::ParquetWriter;
-use super::{Committer, Part, PartWriter, Sink, SinkError, Summary};
+use super::parquet_writer::{ParquetWriter, discard_files, files, remove_folder};
+use super::{Commit, Committer, Part, PartWriter, Sink, SinkError, Staging, Summary};
 use crate::runtime::blocking_pool::BlockingPool;
 
 pub(crate) struct DeltaSink {
@@ -22,12 +21,6 @@ impl DeltaSink {
     fn folder(&self, table: &Table) -> PathBuf {
         self.warehouse.join(&table.spec.name.database).join(&table.spec.name.table)
     }
-}
-
-/// A part is a JSON array of `add` actions.
-fn files(parts: &[Part]) -> Result<Vec<Add>, serde_json::Error> {
-    let lists = parts.iter().map(|part| serde_json::from_slice::<Vec<Add>>(part));
-    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 impl Sink for DeltaSink {
@@ -52,12 +45,7 @@ impl Sink for DeltaSink {
 
     fn remove(&self, table: &Table) -> Result<(), SinkError> {
         let folder = self.folder(table);
-        match fs::remove_dir_all(&folder) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(format!("{}: {error}", folder.display()).into());
-            }
-            _ => {}
-        }
+        remove_folder(&folder)?;
         // The database's folder goes with its last table; while it holds anything, this fails.
         let _ = folder.parent().map(fs::remove_dir);
         // Otherwise a power cut could bring back a folder that the catalog has forgotten.
@@ -69,14 +57,18 @@ impl Sink for DeltaSink {
         Ok(Box::new(DeltaLog::open(&self.folder(table), table)?))
     }
 
+    fn staging(&self) -> Option<&dyn Staging> {
+        Some(self)
+    }
+}
+
+impl Staging for DeltaSink {
     fn writer(&self, table: &Table) -> Box<dyn PartWriter> {
         Box::new(ParquetWriter::new(self.folder(table), self.pool.clone()))
     }
 
     fn discard(&self, table: &Table, part: &Part) {
-        for file in files(std::slice::from_ref(part)).unwrap_or_default() {
-            DataFile::discard(&self.folder(table).join(file.path));
-        }
+        discard_files(&self.folder(table), part);
     }
 }
 
@@ -90,8 +82,8 @@ impl Committer for DeltaLog {
         }
     }
 
-    fn commit(&mut self, table: &Table, parts: &[Part], position: Stamp) -> Result<(), SinkError> {
-        Ok(DeltaLog::commit(self, table, &files(parts)?, position)?)
+    fn commit(&mut self, commit: &Commit<'_>) -> Result<(), SinkError> {
+        Ok(DeltaLog::commit(self, commit.table, &files(commit.parts)?, commit.position)?)
     }
 
     fn upkeep(&mut self) -> Result<(), SinkError> {

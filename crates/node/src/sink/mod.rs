@@ -1,83 +1,188 @@
-//! Where published rows go.
+//! Where published rows go. Delta Lake is the default [`Sink`]; implement the trait to have
+//! Millrace feed another store.
 //!
-//! For each batch, appliers write rows through [`PartWriter`]s, and then the coordinator makes one
-//! [`Committer::commit`] of all parts with the batch's position. A sink stores the parts and the
-//! position atomically and durably; that alone is what makes each row appear exactly once.
+//! # The contract
+//!
+//! The node merges a table's acknowledged writes into batches, and makes one
+//! [`Committer::commit`] for each. Each row arrives exactly once, through any crash, if the sink
+//! keeps these three promises:
+//!
+//! 1. A commit stores all of its [`Commit::mutations`] and its [`Commit::position`] in one
+//!    transaction, or nothing.
+//! 2. It returns `Ok` only once that transaction is durable. The node then frees its own copy.
+//! 3. [`Sink::open`] reports the position of the last commit that is stored.
+//!
+//! The node promises in turn:
+//!
+//! - A table's commits come one at a time, with rising positions. Different tables' may overlap.
+//! - A request or a transaction is never divided between commits.
+//! - Every value fits its column: the type, the length, and NOT NULL.
+//! - After any error, and after a restart, it opens the table again and leaves out all that the
+//!   reported position covers. So an error may be returned where the outcome is unknown.
+//! - Calls run on side threads and may block. While a table's commits are slow or fail, its rows
+//!   stay in the log, and once they fill its share of memory its writers wait and are then
+//!   refused. Other tables go on. A panic stops the node.
+//!
+//! ## Appends, upserts and deletes
+//!
+//! Apply a commit's [`Mutation`]s in order. Of two writes, the one sent after the other was
+//! acknowledged comes later. Only tables with a key have upserts and deletes, and `CREATE TABLE`
+//! does not accept keys at present.
+//!
+//! ## DDL
+//!
+//! | Change | The sink gets | After a crash |
+//! |---|---|---|
+//! | `CREATE TABLE` | [`Sink::check_vacant`], then [`Sink::create`] | [`Sink::remove`], unless the statement had succeeded |
+//! | `DROP TABLE` | A commit of what is pending, then [`Sink::remove`] | [`Sink::remove`] again |
+//! | New columns | A commit whose [`Commit::table`] has them. Add them in its transaction, NULL in earlier rows | The commit again |
+//!
+//! Know a table by its [`Table::id`] and a column by its [`Column::id`]: a name may be used again.
+//! A data folder belongs to one sink for life.
 
+mod batches;
 mod delta;
 mod parquet_writer;
+mod spool;
+mod store;
 
 use std::pin::Pin;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use millrace_core::Stamp;
-use millrace_schema::Table;
+use millrace_core::Change;
+pub use millrace_core::{Stamp as Position, TableId};
+pub use millrace_schema::{Column, ColumnId, ColumnType, Table, TableName, TableSpec};
 
+pub(crate) use self::batches::Batches;
 pub(crate) use self::delta::DeltaSink;
+use self::spool::Spool;
+pub(crate) use self::store::Store;
 
 /// A failure of one table. Its batch is kept and tried again.
-pub(crate) type SinkError = Box<dyn std::error::Error + Send + Sync>;
+pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A sink's own description of rows that it has stored durably but not committed. It may be kept
-/// in the log and committed after a restart.
-pub(crate) type Part = Bytes;
-
-pub(crate) type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, SinkError>> + 'a>>;
-
-/// A store of tables. Every method but `writer` may block.
-pub(crate) trait Sink: Send + Sync {
+/// A store of tables. Every method but `location` and `staging` may block.
+pub trait Sink: Send + Sync {
     /// Where a user finds the table.
-    fn location(&self, table: &Table) -> String;
+    fn location(&self, table: &Table) -> String {
+        table.spec.name.to_string()
+    }
 
-    /// Fails if something that is not ours stands where the table would go.
+    /// Fails if something stands where the table would go. Whatever is there afterwards is the
+    /// node's to remove.
     fn check_vacant(&self, table: &Table) -> Result<(), SinkError>;
 
+    /// Creates the table durably, without rows and at [`Position::ZERO`].
     fn create(&self, table: &Table) -> Result<(), SinkError>;
 
-    /// Removes the table, or what there is of it.
+    /// Removes the table and its position durably, or what there is of them, if anything.
     fn remove(&self, table: &Table) -> Result<(), SinkError>;
 
     /// Called at start-up and after any failure, to learn what the table really holds.
     fn open(&self, table: &Table) -> Result<Box<dyn Committer>, SinkError>;
 
-    /// Starts a part. Called on a shard.
+    /// For a store that can keep rows durably without showing them, as Delta Lake keeps files.
+    /// All shards then write rows in parallel, and commits get [`Commit::parts`] in place of
+    /// mutations. Without it, the node keeps large loads in its data folder until their commit.
+    fn staging(&self) -> Option<&dyn Staging> {
+        None
+    }
+}
+
+/// The one writer of a table's commits. Every method but `summary` may block.
+pub trait Committer: Send {
+    /// What the table holds, as of the last commit.
+    fn summary(&self) -> Summary;
+
+    /// Makes the rows visible, and stores the position, in one durable step.
+    fn commit(&mut self, commit: &Commit<'_>) -> Result<(), SinkError>;
+
+    /// Work that may follow a commit without delaying its waiters.
+    fn upkeep(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// At start-up, with [`Staging`]: frees the uncommitted parts of earlier runs, except
+    /// `staged`. Returns how many files that removed.
+    fn remove_orphans(&self, _staged: &[Part]) -> Result<usize, SinkError> {
+        Ok(0)
+    }
+}
+
+/// What a table holds. All but the position is only for `millrace status` and the metrics.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    /// The position of the last commit.
+    pub position: Position,
+    /// The number of commits.
+    pub version: u64,
+    /// The number of data files.
+    pub files: u64,
+    /// The number of rows.
+    pub rows: u64,
+}
+
+/// One batch of one table.
+pub struct Commit<'a> {
+    /// The table, which may have gained columns since the last commit.
+    pub table: &'a Table,
+    /// To be stored with the rows.
+    pub position: Position,
+    /// The rows, if the sink has [`Staging`]. A part may lack the newest columns.
+    pub parts: &'a [Part],
+    changes: &'a [Change],
+    spool: &'a Spool,
+}
+
+impl Commit<'_> {
+    /// The rows, if the sink has no [`Staging`]. They are read as they are asked for, and may be
+    /// more than fit in memory.
+    pub fn mutations(&self) -> impl Iterator<Item = Result<Mutation, SinkError>> {
+        Batches::new(self.table, self.changes, self.spool).map(|batch| batch.map(Mutation::Append))
+    }
+}
+
+/// A change to a table's rows. Whole rows have the table's columns in order, each of the type
+/// that [`ColumnType::arrow`] gives.
+#[derive(Clone, Debug)]
+pub enum Mutation {
+    /// Add these rows.
+    Append(RecordBatch),
+    /// Add these rows, each in place of the one with its key. No two of them have the same key.
+    Upsert {
+        /// The names of the key's columns.
+        key: Vec<String>,
+        /// Whole rows.
+        rows: RecordBatch,
+    },
+    /// Remove the rows with these keys, where there are any. It has only the key's columns.
+    Delete(RecordBatch),
+}
+
+/// A sink's own description of rows that it has stored durably but not committed. It is kept in
+/// the log, and may be committed after a restart. Keep it to a few kilobytes.
+pub type Part = Bytes;
+
+/// Work on a shard's own thread.
+pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, SinkError>> + 'a>>;
+
+/// Stores rows ahead of their commit.
+pub trait Staging: Send + Sync {
+    /// Starts a part. It is called on a shard, and must not block.
     fn writer(&self, table: &Table) -> Box<dyn PartWriter>;
 
-    /// Frees a part that will never be committed.
+    /// Frees a part that will never be committed. It may block.
     fn discard(&self, table: &Table, part: &Part);
 }
 
-/// Writes one part, on a shard. Dropping it unfinished leaves nothing behind.
-pub(crate) trait PartWriter {
-    /// A batch may have more columns than the one before it.
+/// Writes one part, on a shard, which it must not block. Dropping it unfinished leaves nothing
+/// behind.
+pub trait PartWriter {
+    /// Appends rows. A batch may have more columns than the one before it, and may hold a string
+    /// column as `Utf8View`.
     fn write(&mut self, batch: RecordBatch) -> LocalFuture<'_, ()>;
 
     /// Makes the rows durable. At least one batch has been written.
     fn finish(&mut self) -> LocalFuture<'_, Part>;
-}
-
-/// What a table holds.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Summary {
-    /// The position of the last commit.
-    pub position: Stamp,
-    pub version: u64,
-    pub files: u64,
-    pub rows: u64,
-}
-
-/// The one writer of a table's commits. Every method but `summary` may block.
-pub(crate) trait Committer: Send {
-    fn summary(&self) -> Summary;
-
-    /// Makes all parts visible, and stores `position`, in one step. `table` may have gained
-    /// columns since the last commit, which earlier parts and rows lack.
-    fn commit(&mut self, table: &Table, parts: &[Part], position: Stamp) -> Result<(), SinkError>;
-
-    /// Work that may follow a commit without delaying its waiters.
-    fn upkeep(&mut self) -> Result<(), SinkError>;
-
-    /// At start-up: frees the uncommitted parts of earlier runs, except `staged`.
-    fn remove_orphans(&self, staged: &[Part]) -> Result<usize, SinkError>;
 }

@@ -1,15 +1,38 @@
-//! Writes one part of a Delta table: encodes on the shard, while a side thread writes the row
+//! Writes one part as Parquet: encodes on the shard, while a side thread writes the row
 //! group before.
 
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 use futures_lite::future::{Boxed, block_on};
-use millrace_table::{DataFile, FileEncoder, FileStats, TableError};
+use millrace_table::{Add, DataFile, FileEncoder, FileStats, TableError};
 
-use super::{LocalFuture, Part, PartWriter};
+use super::{LocalFuture, Part, PartWriter, SinkError};
 use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::give_way;
+
+/// A part is a JSON array of Delta's `add` actions.
+pub(super) fn files(parts: &[Part]) -> Result<Vec<Add>, serde_json::Error> {
+    let lists = parts.iter().map(|part| serde_json::from_slice::<Vec<Add>>(part));
+    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+pub(super) fn discard_files(folder: &Path, part: &Part) {
+    for file in files(std::slice::from_ref(part)).unwrap_or_default() {
+        DataFile::discard(&folder.join(file.path));
+    }
+}
+
+/// Removes a folder with all its parts, if it is there.
+pub(super) fn remove_folder(folder: &Path) -> Result<(), SinkError> {
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(format!("{}: {error}", folder.display()).into())
+        }
+        _ => Ok(()),
+    }
+}
 
 /// A part is one file, and another for each time that its rows gain columns.
 pub(super) struct ParquetWriter {

@@ -5,6 +5,8 @@ mod create_table;
 mod cursor;
 mod expression;
 
+use millrace_core::TxnId;
+
 use self::cursor::Cursor;
 pub use self::expression::{ColumnList, Expr, parse_column_list, parse_expression};
 use crate::{Statement, TableName, check_name};
@@ -71,9 +73,16 @@ impl Parser {
             Ok(Statement::ShowCreateTable { name: self.table_name()? })
         } else if cursor.eat_any(&["SHOW COLUMNS FROM", "DESCRIBE", "DESC"]) {
             Ok(Statement::ShowColumns { name: self.table_name()? })
+        } else if cursor.eat("SHOW TRANSACTIONS") {
+            Ok(Statement::ShowTransactions)
+        } else if cursor.eat("COMMIT PREPARED") {
+            Ok(Statement::CommitPrepared { txn: self.txn_id()? })
+        } else if cursor.eat_any(&["ROLLBACK PREPARED", "ROLLBACK TRANSACTION"]) {
+            Ok(Statement::RollbackTransaction { txn: self.txn_id()? })
         } else {
             Err(cursor.expected(
-                "CREATE or DROP of a DATABASE or TABLE, SHOW or DESCRIBE \
+                "CREATE or DROP of a DATABASE or TABLE, SHOW, DESCRIBE, COMMIT PREPARED or \
+                 ROLLBACK TRANSACTION \
                  (to query a table, use a Delta Lake reader)",
             ))
         }
@@ -83,6 +92,13 @@ impl Parser {
         let name = self.cursor.identifier()?;
         check_name(&name).map_err(|cause| self.cursor.refuse(cause))?;
         Ok(name)
+    }
+
+    fn txn_id(&mut self) -> Result<TxnId, SqlError> {
+        let cursor = &mut self.cursor;
+        let digits = if cursor.is_at_string() { cursor.string()? } else { cursor.number()? };
+        let cause = "name a transaction by its id, as SHOW TRANSACTIONS gives it";
+        digits.parse().map(TxnId).map_err(|_| cursor.refuse(cause))
     }
 
     fn table_name(&mut self) -> Result<TableName, SqlError> {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use millrace_core::{LabelEntry, Stamp, TableId};
+use millrace_core::{LabelEntry, Stamp, TableId, TxnId, WriterMark};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Archive, Positions, for_each_record, is_published};
+use super::{Archive, Positions, for_each_record, is_needed, is_published, writers};
 use crate::manifest::{FileEntry, HeldFile, HeldShare, LabelFile, Manifest};
 use crate::record::StoredRecord;
 use crate::segment::{End, read_groups};
-use crate::{Disk, LogError, SegmentId};
+use crate::{Disk, LogError, SegmentId, TxnMark, TxnStep};
 
 /// A file below this size is merged into the next of its kind, so that a trickle makes few files.
 const SMALL_FILE_SIZE: usize = 1 << 20;
@@ -20,7 +20,10 @@ pub(super) struct Checkpoint<'a, D> {
     pub manifest: Manifest,
     positions: &'a Positions,
     labels: Vec<LabelEntry>,
+    writes: Vec<(WriterMark, Stamp)>,
     held: Held,
+    /// A later record may yet make them needless.
+    transaction_records: Vec<u8>,
     whole_segments: Vec<SegmentId>,
 }
 
@@ -28,15 +31,23 @@ pub(super) struct Checkpoint<'a, D> {
 struct Held {
     records: Vec<u8>,
     tables: BTreeMap<TableId, HeldShare>,
+    transactions: BTreeMap<TxnId, HeldShare>,
 }
 
 impl Held {
-    fn keep_if_unpublished(&mut self, stored: &StoredRecord<'_>, positions: &Positions) {
-        let (table, stamp) = (stored.head.table, stored.head.change.stamp);
-        if !is_published(positions, table, stamp) {
+    fn keep_if_needed(
+        &mut self,
+        stored: &StoredRecord<'_>,
+        manifest: &Manifest,
+        positions: &Positions,
+    ) {
+        if is_needed(&stored.head, manifest, positions) {
             self.records.extend_from_slice(stored.bytes);
-            let share = self.tables.entry(table).or_default();
-            share.newest = share.newest.max(stamp);
+            let share = match stored.head.txn {
+                Some(mark) => self.transactions.entry(mark.txn).or_default(),
+                None => self.tables.entry(stored.head.table).or_default(),
+            };
+            share.newest = share.newest.max(stored.head.change.stamp);
             share.size += stored.bytes.len();
         }
     }
@@ -44,9 +55,21 @@ impl Held {
 
 impl<'a, D: Disk> Checkpoint<'a, D> {
     pub fn begin(archive: &'a mut Archive<D>, positions: &'a Positions) -> Self {
-        let manifest = archive.manifest.clone();
-        let (labels, held, whole_segments) = Default::default();
-        Self { archive, manifest, positions, labels, held, whole_segments }
+        let mut manifest = archive.manifest.clone();
+        for txn in archive.decided.drain(..) {
+            manifest.transactions.remove(&txn);
+        }
+        let (labels, writes, held, transaction_records, whole_segments) = Default::default();
+        Self {
+            archive,
+            manifest,
+            positions,
+            labels,
+            writes,
+            held,
+            transaction_records,
+            whole_segments,
+        }
     }
 
     pub fn absorb_segment(&mut self, segment: SegmentId) -> Result<End, LogError> {
@@ -56,9 +79,26 @@ impl<'a, D: Disk> Checkpoint<'a, D> {
         }
         read_groups(&self.archive.buffer, segment, |offset, records| {
             for_each_record(records, segment, offset, |stored| {
-                self.manifest.stamp_floor = self.manifest.stamp_floor.max(stored.head.change.stamp);
-                self.labels.extend(stored.head.label);
-                self.held.keep_if_unpublished(&stored, self.positions);
+                let (record, stamp) = (&stored.head, stored.head.change.stamp);
+                self.manifest.stamp_floor = self.manifest.stamp_floor.max(stamp);
+                self.labels.extend(record.label_entries());
+                if let Some(mark) = record.writer {
+                    self.writes.pop_if(|(last, _)| {
+                        last.writer == mark.writer && last.sequence < mark.sequence
+                    });
+                    self.writes.push((mark, stamp));
+                }
+                let Some(TxnMark { txn, step, .. }) = record.txn else {
+                    return self.held.keep_if_needed(&stored, &self.manifest, self.positions);
+                };
+                match step {
+                    TxnStep::State => _ = self.manifest.transactions.insert(txn, stamp),
+                    TxnStep::Add => {}
+                    TxnStep::Commit | TxnStep::Abort => {
+                        self.manifest.transactions.remove(&txn);
+                    }
+                }
+                self.transaction_records.extend_from_slice(stored.bytes);
             })
         })
     }
@@ -66,6 +106,7 @@ impl<'a, D: Disk> Checkpoint<'a, D> {
     pub fn commit(mut self, now: Stamp) -> Result<(), LogError> {
         let stored = self.store_labels().and_then(|()| {
             self.forget_old_labels(now);
+            self.store_writers(now)?;
             self.store_held_records()
         });
         let installed = stored.and_then(|()| self.archive.install(self.manifest));
@@ -110,27 +151,45 @@ impl<'a, D: Disk> Checkpoint<'a, D> {
         });
     }
 
+    fn store_writers(&mut self, now: Stamp) -> Result<(), LogError> {
+        if self.writes.is_empty() {
+            return Ok(());
+        }
+        let mut writers = self.archive.read_writers()?;
+        self.writes.drain(..).for_each(|(mark, stamp)| writers.insert(mark, stamp));
+        writers.forget_expired(now);
+        self.manifest.writers_forgotten_through = writers.forgotten_through();
+        self.manifest.writer_file = Some(self.write_file("writers", &writers::encode(&writers))?);
+        Ok(())
+    }
+
     fn store_held_records(&mut self) -> Result<(), LogError> {
+        for_each_record(&self.transaction_records, "a segment", 0, |stored| {
+            self.held.keep_if_needed(&stored, &self.manifest, self.positions);
+        })?;
         let has_new_records = !self.held.records.is_empty();
         for old in std::mem::take(&mut self.manifest.held_files) {
             let unpublished = old.tables.iter().filter_map(|(&table, share)| {
                 (!is_published(self.positions, table, share.newest)).then_some(share.size)
             });
-            let live_size: usize = unpublished.sum();
+            let undecided = old.transactions.iter().filter_map(|(&txn, share)| {
+                self.manifest.is_undecided(txn, share.newest).then_some(share.size)
+            });
+            let live_size: usize = unpublished.chain(undecided).sum();
             let is_worth_merging = has_new_records && old.file.size < SMALL_FILE_SIZE;
             if live_size * 2 >= old.file.size && !is_worth_merging {
                 self.manifest.held_files.push(old);
             } else if live_size > 0 {
                 self.archive.load_checked(&old.file)?;
                 for_each_record(&self.archive.buffer, &old.file.name, 0, |stored| {
-                    self.held.keep_if_unpublished(&stored, self.positions);
+                    self.held.keep_if_needed(&stored, &self.manifest, self.positions);
                 })?;
             }
         }
-        let Held { records, tables } = std::mem::take(&mut self.held);
+        let Held { records, tables, transactions } = std::mem::take(&mut self.held);
         if !records.is_empty() {
             let file = self.write_file("held", &records)?;
-            self.manifest.held_files.push(HeldFile { file, tables });
+            self.manifest.held_files.push(HeldFile { file, tables, transactions });
         }
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! The log folder as a whole: supplies segments, frees them, and recovers.
 
 mod checkpoint;
+mod writers;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
 
-use millrace_core::{LabelEntry, LabelLimits, Stamp, TableId};
+use millrace_core::{LabelEntry, LabelLimits, Stamp, TableId, TxnId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::checkpoint::Checkpoint;
@@ -25,12 +26,19 @@ fn is_published(positions: &Positions, table: TableId, stamp: Stamp) -> bool {
     positions.get(&table).is_none_or(|&position| stamp <= position)
 }
 
+fn is_needed(record: &Record, manifest: &Manifest, positions: &Positions) -> bool {
+    match record.txn {
+        Some(mark) => manifest.is_undecided(mark.txn, record.change.stamp),
+        None => !is_published(positions, record.table, record.change.stamp),
+    }
+}
+
 /// The space that checkpoints have kept.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ArchiveUsage {
     /// For labels.
     pub label_bytes: usize,
-    /// For the records of lagging tables.
+    /// For the records of lagging tables and of undecided transactions.
     pub held_bytes: usize,
 }
 
@@ -42,6 +50,8 @@ pub struct Archive<D> {
     manifest: Manifest,
     /// The disk may have a later manifest, so no file may be removed.
     is_manifest_in_doubt: bool,
+    /// For the next checkpoint.
+    decided: Vec<TxnId>,
     spares: Vec<String>,
     /// Higher than the number in any file's name, also one that a failed checkpoint left.
     next_file_number: u64,
@@ -75,6 +85,7 @@ impl<D: Disk> Archive<D> {
             label_limits,
             manifest,
             is_manifest_in_doubt: false,
+            decided: Vec::new(),
             spares,
             next_file_number,
             buffer,
@@ -130,6 +141,12 @@ impl<D: Disk> Archive<D> {
         checkpoint.commit(now)
     }
 
+    /// Lets the next checkpoint free a transaction's held records, without waiting for the segment
+    /// that has its decision. That decision is durable.
+    pub fn handle_decided(&mut self, txn: TxnId) {
+        self.decided.push(txn);
+    }
+
     /// Creates the first segment of each new stream. A stream's id must never have been used.
     pub fn start_streams(&mut self, streams: &[u64]) -> Result<(), LogError> {
         let mut manifest = self.manifest.clone();
@@ -172,14 +189,14 @@ impl<D: Disk> Archive<D> {
         Ok(self.manifest.labels_forgotten_through)
     }
 
-    /// The held records that their tables lack, in stamp order. After recovery these are all
-    /// acknowledged writes that remain to be published.
+    /// The held records that their tables lack or that make up undecided transactions, in stamp
+    /// order. After recovery these are all acknowledged writes that remain to be published.
     pub fn read_unpublished(&mut self, positions: &Positions) -> Result<Vec<Record>, LogError> {
         let mut records = Vec::new();
         for held in self.manifest.held_files.clone() {
             self.load_checked(&held.file)?;
             for_each_record(&self.buffer, &held.file.name, 0, |stored| {
-                if !is_published(positions, stored.head.table, stored.head.change.stamp) {
+                if is_needed(&stored.head, &self.manifest, positions) {
                     records.push(stored.into_record());
                 }
             })?;
@@ -266,7 +283,7 @@ enum Kind {
 fn kind_of(name: &str) -> Option<Kind> {
     match name.rsplit_once('.')?.1 {
         "spare" => Some(Kind::Spare),
-        "labels" | "held" => Some(Kind::Kept),
+        "labels" | "held" | "writers" => Some(Kind::Kept),
         _ => SegmentId::from_file_name(name).map(Kind::Segment),
     }
 }

@@ -55,7 +55,9 @@ impl FakeDisk {
     pub fn write_group(&self, group: &Group, random: &mut fastrand::Rng) -> io::Result<()> {
         let powered = self.spend_change();
         let file = self.file(&group.segment.to_string());
-        for (index, block) in group.bytes.chunks(BLOCK_SIZE).enumerate() {
+        let mut bytes = vec![0xee; group.size()];
+        group.fill(&mut bytes);
+        for (index, block) in bytes.chunks(BLOCK_SIZE).enumerate() {
             if powered.is_ok() || random.u8(..4) > 0 {
                 let start = group.offset + index * BLOCK_SIZE;
                 file.borrow_mut()[start..start + BLOCK_SIZE].copy_from_slice(block);

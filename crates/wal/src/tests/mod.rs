@@ -1,12 +1,14 @@
 //! The real writer, checkpoints and recovery over a fake disk.
 
 mod fake_disk;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millrace_core::{
-    Change, Content, DatabaseId, LabelEntry, LabelKey, LabelLimits, Stamp, TableId,
+    ArrowRows, Change, Content, DatabaseId, LabelEntry, LabelKey, LabelLimits, Stamp, TableId,
+    WriterId, WriterMark,
 };
 
 use self::fake_disk::FakeDisk;
@@ -65,22 +67,41 @@ impl World {
     fn record(&mut self, table: TableId, size: usize) -> Record {
         self.now.0 += 1;
         let (stamp, bytes) = (self.now, vec![self.random.u8(..); size].into());
-        let content =
-            if self.random.bool() { Content::Rows(bytes) } else { Content::Staged(bytes) };
+        let content = match self.random.u8(..3) {
+            0 => Content::Rows(bytes),
+            1 => Content::Staged(bytes),
+            _ => Content::Arrow(ArrowRows { column_ids: vec![4, 2], stream: bytes }.into()),
+        };
+        let writer =
+            Some(WriterMark { writer: WriterId(self.random.u64(1..4)), sequence: stamp.0 })
+                .filter(|_| self.random.bool());
         let key = LabelKey::new(DatabaseId(table.0), &stamp.to_string());
         let label = LabelEntry { key, table: table.tag(), fingerprint: self.random.u64(..), stamp };
         let label = (stamp.0 % 3 != 0).then_some(label);
         let change = Change { stamp, content };
-        Record { table, schema_version: 3, origin: 7, txn_opened: Stamp(1), label, change }
+        Record {
+            table,
+            schema_version: 3,
+            origin: 7,
+            txn_opened: Stamp(1),
+            label,
+            writer,
+            txn: None,
+            change,
+        }
     }
 
     /// Logs records of these sizes in one go.
     fn write(&mut self, run: &mut Run, table: TableId, sizes: &[usize]) -> Result<(), LogError> {
         for &size in sizes {
             let record = self.record(table, size);
-            run.writer.append(&record);
+            run.writer.append(std::slice::from_ref(&record));
             self.sent.insert(record.change.stamp, record);
         }
+        self.sync(run)
+    }
+
+    fn sync(&mut self, run: &mut Run) -> Result<(), LogError> {
         while let Some(group) = run.writer.poll_group() {
             self.disk.write_group(&group, &mut self.random)?;
             let durable =
@@ -119,7 +140,7 @@ impl World {
     fn assert_nothing_is_lost(&self, context: &str) {
         let mut archive = self.recover().unwrap_or_else(|error| panic!("{context}: {error}"));
         let unpublished = archive.read_unpublished(&self.positions).unwrap();
-        let mut labels = Vec::new();
+        let (mut labels, writers) = (Vec::new(), archive.read_writers().unwrap());
         archive.read_labels(|label| labels.push(label)).unwrap();
         for record in &unpublished {
             assert_eq!(record, &self.sent[&record.change.stamp], "{context}");
@@ -130,6 +151,9 @@ impl World {
             let is_published = record.change.stamp <= self.positions[&record.table];
             assert_ne!(is_published, unpublished.contains(record), "{context}");
             assert!(record.label.is_none_or(|label| labels.contains(&label)), "{context}");
+            let is_remembered =
+                |mark: WriterMark| writers.last_sequence(mark.writer) >= mark.sequence;
+            assert!(record.writer.is_none_or(is_remembered), "{context}");
             assert!(record.change.stamp <= archive.stamp_floor(), "{context}");
         }
     }

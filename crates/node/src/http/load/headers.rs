@@ -1,6 +1,5 @@
 //! The headers of a load. One that would change the data is honoured or refused, never ignored.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use millrace_core::check_label;
@@ -8,11 +7,11 @@ use millrace_decode::{Compression, CsvOptions, DateOrder, Format, JsonOptions, O
 use millrace_schema::UnknownFields;
 
 use super::Mode;
-use super::header_values::{boolean, character, choice, delimiter, number, text};
 use crate::http::head::Head;
+use crate::http::header_values::{
+    TIMEOUT_DEFAULT, boolean, character, choice, delimiter, number, seconds, text,
+};
 
-const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
-const TIMEOUT_SECONDS: RangeInclusive<u64> = 1..=259_200;
 const IDEMPOTENCY_KEY_LENGTH_MAX: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +42,7 @@ pub(super) struct Headers<'a> {
     pub filter_ratio_max: Option<f64>,
     pub compression: Option<Compression>,
     pub options: Options,
+    is_two_phase: bool,
     syntax: Syntax,
     csv: CsvOptions,
     json: JsonOptions,
@@ -61,6 +61,7 @@ impl<'a> Headers<'a> {
             filter_ratio_max: None,
             compression: None,
             options: Options::new(Format::Arrow),
+            is_two_phase: false,
             syntax: if is_ingest { Syntax::Json } else { Syntax::Csv },
             csv: CsvOptions::default(),
             json: JsonOptions { strip_outer_array: is_ingest, ..JsonOptions::default() },
@@ -91,7 +92,7 @@ impl<'a> Headers<'a> {
                 }
                 self.label = Some(text(value)?);
             }
-            b"timeout" => self.timeout = Duration::from_secs(number(value, TIMEOUT_SECONDS)?),
+            b"timeout" => self.timeout = seconds(value)?,
             b"enable_merge_commit" if boolean(value)? => self.merge_as(Mode::MergeCommit),
             b"merge_commit_async" => self.is_async = boolean(value)?,
             b"merge_commit_interval_ms" => {
@@ -99,6 +100,7 @@ impl<'a> Headers<'a> {
                     Some(Duration::from_millis(number(value, 1..=i32::MAX as u64)?));
             }
             b"merge_commit_parallel" => drop(number(value, 1..=i32::MAX)?),
+            b"two_phase_commit" => self.is_two_phase = boolean(value)?,
             b"group_commit" => {
                 let modes =
                     [("sync_mode", Some(false)), ("async_mode", Some(true)), ("off_mode", None)];
@@ -184,6 +186,13 @@ impl<'a> Headers<'a> {
         if self.mode == Mode::GroupCommit && self.label.is_some() {
             self.mode = Mode::Plain;
         }
+        match self.mode {
+            Mode::Plain | Mode::GroupCommit if self.is_two_phase => self.mode = Mode::TwoPhase,
+            _ if self.is_two_phase => {
+                return Err("only a plain Stream Load takes two_phase_commit".into());
+            }
+            _ => {}
+        }
         if self.syntax != Syntax::Json && (self.json.root.is_some() || self.json.paths.is_some()) {
             return Err("the headers jsonpaths and json_root need format: json".into());
         }
@@ -204,9 +213,7 @@ impl<'a> Headers<'a> {
 /// The headers of StarRocks and Doris that bear on the data, unless they ask for what happens anyway.
 fn refuse_unsupported(name: &[u8], value: &[u8]) -> Result<(), String> {
     let is_harmless = match name {
-        b"partial_update" | b"partial_columns" | b"negative" | b"two_phase_commit" => {
-            !boolean(value)?
-        }
+        b"partial_update" | b"partial_columns" | b"negative" => !boolean(value)?,
         b"merge_type" => value.eq_ignore_ascii_case(b"append"),
         b"envelope" => value.eq_ignore_ascii_case(b"none"),
         b"unique_key_update_mode" => value.eq_ignore_ascii_case(b"upsert"),

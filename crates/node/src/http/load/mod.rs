@@ -1,18 +1,18 @@
 //! The endpoints that take rows: StarRocks' and Doris' Stream Load, and `ingest`.
 
-mod header_values;
 mod headers;
+mod in_transaction;
 mod reply;
 
-use millrace_core::{LabelKey, Stamp};
-use millrace_decode::Format;
+use millrace_core::{LabelKey, Stamp, TableId};
+use uuid::Uuid;
 
 use self::headers::Headers;
 use super::body::Body;
 use super::head::Head;
 use super::response::Response;
-use crate::load::{Load, Progress, Refusal};
-use crate::shard::Shard;
+use crate::load::{Load, Progress, Receipt, Refusal, Wait};
+use crate::shard::{Shard, ShardTable};
 
 /// Decides what a label means, and the shape of the reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,10 @@ pub(super) enum Mode {
     /// Doris' name for merge commit.
     GroupCommit,
     Ingest,
+    /// One of the loads of a StarRocks transaction.
+    Transaction,
+    /// Doris' load that is prepared rather than committed.
+    TwoPhase,
 }
 
 /// One request to load rows.
@@ -29,6 +33,8 @@ pub(super) struct LoadRequest {
     /// Or why its head alone rules it out.
     load: Result<Load, Refusal>,
     label: Option<String>,
+    /// For [`Mode::Transaction`], where even a load that is ruled out has an effect.
+    transaction: Option<(LabelKey, TableId)>,
     mode: Mode,
     arrived: Stamp,
 }
@@ -38,44 +44,54 @@ impl LoadRequest {
     pub fn new(shard: &Shard, mode: Mode, database: &str, table: &str, head: &Head<'_>) -> Self {
         let arrived = shard.now();
         let (headers, problem) = Headers::parse(head, mode);
-        let (label, mode) = (headers.label, headers.mode);
-        let checked = problem.map_or(Ok(()), |cause| Err(Refusal::Invalid(cause)));
-        let table =
-            checked.and_then(|()| shard.tables.by_name(database, table).map_err(Refusal::NotFound));
-        let load = table.map(|table| {
-            let Headers {
-                mut options,
-                compression,
-                filter_ratio_max,
-                is_async,
-                merge_interval,
-                timeout,
-                ..
-            } = headers;
-            let definition = table.definition();
-            let keeps_bad_rows = definition.spec.properties.dead_letter_table().is_some();
-            if let Format::Json(json) = &mut options.format {
-                json.survives_broken_lines = keeps_bad_rows;
-            }
+        let Headers { label, mode, .. } = headers;
+        let table = shard.tables.by_name(database, table).map_err(Refusal::NotFound);
+        let key = |table: &ShardTable| {
+            label.map(|label| LabelKey::new(table.definition().database, label))
+        };
+        let in_transaction = table.as_ref().ok().filter(|_| mode == Mode::Transaction);
+        let transaction = in_transaction.and_then(|table| Some((key(table)?, table.id)));
+        let load = problem.map_or(table, |cause| Err(Refusal::Invalid(cause))).map(|table| {
+            let label = key(&table).filter(|_| !matches!(mode, Mode::Transaction | Mode::TwoPhase));
+            let load = Load::new(table, headers.options, arrived, headers.timeout);
+            let awaits_visibility = mode == Mode::Plain || !headers.is_async;
             Load {
-                label: label.map(|label| LabelKey::new(definition.database, label)),
-                table,
-                definition,
-                options,
-                compression,
-                filter_ratio_max: filter_ratio_max.unwrap_or(if keeps_bad_rows {
-                    1.0
-                } else {
-                    0.0
-                }),
+                label,
+                compression: headers.compression,
+                filter_ratio_max: headers.filter_ratio_max.unwrap_or(load.filter_ratio_max),
                 is_label_exclusive: mode == Mode::Plain,
-                awaits_visibility: mode == Mode::Plain || !is_async,
-                cut_within: merge_interval.filter(|_| mode != Mode::Plain),
-                arrived,
-                give_up_at: arrived + timeout,
+                wait: Wait {
+                    visible_by: awaits_visibility.then_some(load.give_up_at),
+                    cut_within: headers.merge_interval.filter(|_| mode != Mode::Plain),
+                },
+                ..load
             }
         });
-        Self { load, label: label.map(str::to_owned), mode, arrived }
+        let generated = || (mode == Mode::TwoPhase).then(|| Uuid::new_v4().to_string());
+        Self {
+            load,
+            label: label.map(str::to_owned).or_else(generated),
+            transaction,
+            mode,
+            arrived,
+        }
+    }
+
+    async fn run(
+        &self,
+        shard: &Shard,
+        body: &mut Body<'_>,
+        progress: &mut Progress,
+    ) -> Result<Receipt, Refusal> {
+        if let Some(transaction) = self.transaction {
+            return Box::pin(self.add_to_transaction(shard, transaction, body, progress)).await;
+        }
+        let load = self.load.as_ref().map_err(Refusal::clone)?;
+        match self.mode {
+            Mode::Transaction => Err(Refusal::NotFound("the header label is missing".into())),
+            Mode::TwoPhase => Box::pin(self.load_and_prepare(shard, load, body, progress)).await,
+            _ => load.run(shard, body, progress).await,
+        }
     }
 
     /// Returns false if the outcome is unknown: the protocol has no status that says so.
@@ -86,10 +102,7 @@ impl LoadRequest {
         response: &mut Response,
     ) -> bool {
         let mut progress = Progress::default();
-        let outcome = match &self.load {
-            Ok(load) => load.run(shard, body, &mut progress).await,
-            Err(refusal) => Err(refusal.clone()),
-        };
+        let outcome = self.run(shard, body, &mut progress).await;
         shard.counters.borrow_mut().count_load(&outcome, &progress);
         let error_url = (progress.bad_rows > 0)
             .then(|| shard.keep_error_log(std::mem::take(&mut progress.error_log)));

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use millrace_core::{GeneratedLabel, LabelScope, Stamp};
+use millrace_core::{GeneratedLabel, LabelScope, Stamp, TxnState};
 use serde::{Serialize, Serializer};
 
 use super::{LoadRequest, Mode};
 use crate::http::response::{Response, Status};
 use crate::load::{Progress, Receipt, Refusal};
+use crate::shard::OTHER_TABLE;
 
 enum Label<'a> {
     Given(&'a str),
@@ -51,6 +52,8 @@ struct PlainReply<'a> {
     stream_load_put_time_ms: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     group_commit: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    two_phase_commit: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +86,20 @@ struct IngestReply<'a> {
     error_url: Option<&'a str>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct TransactionReply<'a> {
+    txn_id: i64,
+    label: Label<'a>,
+    status: &'static str,
+    message: String,
+    load_bytes: u64,
+    stream_load_plan_time_ms: u64,
+    received_data_time_ms: u64,
+    #[serde(rename = "ErrorURL", skip_serializing_if = "Option::is_none")]
+    error_url: Option<&'a str>,
+}
+
 fn millis(from: Stamp, to: Stamp) -> u64 {
     to.since(from).as_millis() as u64
 }
@@ -99,7 +116,10 @@ pub(super) struct Reply<'a> {
 impl Reply<'_> {
     pub fn write(&self, response: &mut Response) {
         match self.request.mode {
-            Mode::Plain | Mode::GroupCommit => response.json(Status::Ok, &self.plain()),
+            Mode::Transaction => response.json(Status::Ok, &self.in_transaction()),
+            Mode::Plain | Mode::GroupCommit | Mode::TwoPhase => {
+                response.json(Status::Ok, &self.plain())
+            }
             Mode::MergeCommit => response.json(Status::Ok, &self.merged()),
             Mode::Ingest => {
                 let status = match self.outcome {
@@ -196,6 +216,31 @@ impl Reply<'_> {
             error_url: self.error_url.as_deref(),
             stream_load_put_time_ms: 0,
             group_commit: self.request.mode == Mode::GroupCommit,
+            two_phase_commit: (self.request.mode == Mode::TwoPhase).then_some("true"),
+        }
+    }
+
+    fn in_transaction(&self) -> TransactionReply<'_> {
+        let status = match self.outcome {
+            Ok(_) => "OK",
+            Err(Refusal::NotFound(_) | Refusal::WrongState(TxnState::Unknown)) => "FAILED",
+            Err(Refusal::WrongState(_)) => "TXN_NOT_EXISTS",
+            Err(Refusal::TransactionBusy) => "TXN_IN_PROCESSING",
+            Err(Refusal::Invalid(cause)) if cause == OTHER_TABLE => "INVALID_ARGUMENT",
+            // The options are checked before any of the body is read.
+            Err(Refusal::Invalid(_)) if self.progress.bytes == 0 => "ANALYSIS_ERROR",
+            Err(_) => "INTERNAL_ERROR",
+        };
+        let [arrived, decoded, _] = self.times();
+        TransactionReply {
+            txn_id: self.txn_id(),
+            label: self.own_label(),
+            status,
+            message: self.outcome.as_ref().err().map(Refusal::to_string).unwrap_or_default(),
+            load_bytes: self.progress.bytes,
+            stream_load_plan_time_ms: 0,
+            received_data_time_ms: millis(arrived, decoded),
+            error_url: self.error_url.as_deref(),
         }
     }
 

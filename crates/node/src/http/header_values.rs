@@ -2,6 +2,9 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
+
+pub(super) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(600);
 
 pub(super) fn text(value: &[u8]) -> Result<&str, String> {
     str::from_utf8(value).map_err(|_| "it is not UTF-8".into())
@@ -52,4 +55,9 @@ pub(super) fn character(value: &[u8]) -> Result<u8, String> {
         .copied()
         .filter(u8::is_ascii)
         .ok_or_else(|| "expected an ASCII character".into())
+}
+
+/// A `timeout`.
+pub(super) fn seconds(value: &[u8]) -> Result<Duration, String> {
+    number(value, 1..=259_200).map(Duration::from_secs)
 }

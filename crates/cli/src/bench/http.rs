@@ -1,13 +1,14 @@
-//! Keeps one request in flight on each of many connections, from one thread.
+//! Keeps one HTTP request in flight on each of many connections, from one thread.
 
 use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use hdrhistogram::Histogram;
 use memchr::memmem;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
+
+use super::Tally;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -21,14 +22,6 @@ pub struct Plan {
     pub label_prefix: Option<String>,
     pub connections: usize,
     pub duration: Duration,
-}
-
-pub struct Tally {
-    pub acknowledged: u64,
-    pub overloaded: u64,
-    pub elapsed: Duration,
-    /// Of acknowledged requests, in nanoseconds.
-    pub latencies: Histogram<u64>,
 }
 
 struct Connection<'a> {
@@ -115,12 +108,7 @@ pub fn drive(address: &str, plan: &Plan) -> anyhow::Result<Tally> {
     }
     let (success, overload) =
         (memmem::Finder::new(r#""Status":"Success""#), memmem::Finder::new("overloaded"));
-    let mut tally = Tally {
-        acknowledged: 0,
-        overloaded: 0,
-        elapsed: Duration::ZERO,
-        latencies: Histogram::new(3)?,
-    };
+    let mut tally = Tally::new()?;
     let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; 64 << 10]);
     let start = Instant::now();
     connections

@@ -1,0 +1,144 @@
+//! One greeted socket. All calls block.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use millrace_core::WriterId;
+use millrace_protocol::{Frame, Header, Message, Welcome};
+use socket2::{SockRef, TcpKeepalive};
+
+use crate::{ClientOptions, Error};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A node listens while it recovers, and answers only afterwards.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Finds out about a node whose machine is gone, in about a minute.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
+const BUFFER_SIZE: usize = 64 << 10;
+
+pub(crate) type Connector = dyn Fn() -> Result<TcpStream, Error> + Send + Sync;
+
+/// No thread panics while it holds one of the client's locks, short of running out of memory.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn connect_tcp(address: &str) -> Result<TcpStream, Error> {
+    let connect = || {
+        let mut outcome = Err(io::Error::from(ErrorKind::AddrNotAvailable));
+        for candidate in address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
+        }
+        let stream = outcome?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE).map(|()| stream)
+    };
+    connect().map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))
+}
+
+/// Opens one thread's connections, and lets another thread end them.
+pub(crate) struct Dialer {
+    connector: Arc<Connector>,
+    options: ClientOptions,
+    /// The latest socket, and whether it is to be the last.
+    current: Mutex<(Option<Arc<TcpStream>>, bool)>,
+}
+
+impl Dialer {
+    pub fn new(connector: Arc<Connector>, options: ClientOptions) -> Self {
+        Self { connector, options, current: Mutex::default() }
+    }
+
+    pub fn dial(&self, writer: Option<WriterId>) -> Result<(Connection, Welcome), Error> {
+        self.hang_up();
+        let stream = Arc::new((self.connector)()?);
+        match &mut *lock(&self.current) {
+            (_, true) => return Err(Error::unreachable("the client is closed")),
+            (current, false) => *current = Some(stream.clone()),
+        }
+        let ClientOptions { user, password, .. } = &self.options;
+        let mut connection = Connection { stream, buffer: vec![0; BUFFER_SIZE], end: 0 };
+        connection.set_timeout(Some(GREETING_TIMEOUT))?;
+        send(&connection.stream, &Message::Hello { user, password, writer }.encode())?;
+        let mut welcome = None;
+        connection.receive(|frame| match frame.message {
+            Message::Welcome(found) => {
+                welcome = Some(found);
+                Ok(())
+            }
+            _ => Err(Error::unreachable("it did not answer the greeting")),
+        })?;
+        connection.set_timeout(None)?;
+        Ok((connection, welcome.expect("a frame was received")))
+    }
+
+    /// Ends the current connection, also where a thread waits on it.
+    pub fn hang_up(&self) {
+        if let Some(stream) = lock(&self.current).0.take() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn close(&self) {
+        lock(&self.current).1 = true;
+        self.hang_up();
+    }
+}
+
+pub(crate) fn send(mut stream: &TcpStream, bytes: &[u8]) -> Result<(), Error> {
+    stream.write_all(bytes).map_err(Error::unreachable)
+}
+
+pub(crate) struct Connection {
+    pub stream: Arc<TcpStream>,
+    buffer: Vec<u8>,
+    end: usize,
+}
+
+impl Connection {
+    pub fn set_timeout(&self, limit: Option<Duration>) -> Result<(), Error> {
+        self.stream.set_read_timeout(limit).map_err(Error::unreachable)
+    }
+
+    /// Waits for at least one frame, and passes all that have come to `take`. The node's last
+    /// word on a connection is returned as an error.
+    pub fn receive(
+        &mut self,
+        mut take: impl FnMut(Frame<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.await_frame()?;
+        let mut input = &self.buffer[..self.end];
+        while let Some(frame) = Frame::take(&mut input).map_err(Error::unreachable)? {
+            match frame {
+                Frame { sequence: 0, message: Message::Refused { fault, reason }, .. } => {
+                    return Err(Error::refused(fault, reason));
+                }
+                frame => take(frame)?,
+            }
+        }
+        let taken = self.end - input.len();
+        self.buffer.copy_within(taken..self.end, 0);
+        self.end -= taken;
+        Ok(())
+    }
+
+    pub fn await_frame(&mut self) -> Result<(), Error> {
+        loop {
+            let header = Header::read(&self.buffer[..self.end]).map_err(Error::unreachable)?;
+            let size = header.map(Header::frame_size);
+            if size.is_some_and(|size| size <= self.end) {
+                return Ok(());
+            }
+            self.buffer.resize(size.unwrap_or(0).max(BUFFER_SIZE), 0);
+            match (&*self.stream).read(&mut self.buffer[self.end..]) {
+                Ok(0) => return Err(Error::unreachable("it closed the connection")),
+                Ok(count) => self.end += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error::unreachable(error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! A client's settings.
+
+use std::time::Duration;
+
+/// The settings of a [`crate::Client`]. A transaction's time limits are the node's.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ClientOptions {
+    /// `root` by default.
+    pub user: String,
+    /// Empty by default.
+    pub password: String,
+    /// How long after a call its request is still resent to a node that is out of reach or
+    /// overloaded. Two minutes by default.
+    pub retry_for: Duration,
+    /// Further calls wait while unanswered requests hold this many bytes. 32 MiB by default.
+    pub buffer_size: usize,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        let (user, password) = ("root".into(), String::new());
+        Self { user, password, retry_for: Duration::from_secs(120), buffer_size: 32 << 20 }
+    }
+}

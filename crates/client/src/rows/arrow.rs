@@ -1,0 +1,69 @@
+//! Record batches as Arrow IPC streams that each fit in a frame.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch};
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::ArrowError;
+
+use super::PAYLOAD_SIZE_TARGET;
+
+pub(super) fn streams(batch: &RecordBatch) -> Result<Vec<Vec<u8>>, ArrowError> {
+    let mut streams = Vec::new();
+    divide(batch, usize::MAX, &mut streams).map(|()| streams)
+}
+
+/// Halving goes on for as long as it helps, which it does not where a dictionary is most of it.
+fn divide(
+    batch: &RecordBatch,
+    size_before: usize,
+    streams: &mut Vec<Vec<u8>>,
+) -> Result<(), ArrowError> {
+    let (size, rows) = (batch.columns().iter().map(used_size).sum::<usize>(), batch.num_rows());
+    if size > PAYLOAD_SIZE_TARGET && rows > 1 && size < size_before {
+        divide(&batch.slice(0, rows / 2), size, streams)?;
+        return divide(&batch.slice(rows / 2, rows - rows / 2), size, streams);
+    }
+    let columns = batch.columns().iter().map(without_unused_bytes).collect();
+    let batch = RecordBatch::try_new(batch.schema(), columns)?;
+    let mut writer = StreamWriter::try_new(Vec::with_capacity(size + 4096), batch.schema_ref())?;
+    writer.write(&batch)?;
+    streams.push(writer.into_inner()?);
+    Ok(())
+}
+
+/// Of a slice, without the rest of the buffers that it shares.
+fn used_size(array: &ArrayRef) -> usize {
+    let of_views = |text_size| text_size + size_of::<u128>() * array.len();
+    if let Some(views) = array.as_string_view_opt() {
+        of_views(views.total_buffer_bytes_used())
+    } else if let Some(views) = array.as_binary_view_opt() {
+        of_views(views.total_buffer_bytes_used())
+    } else if let Some(list) = array.as_list_opt::<i32>() {
+        list_size(list.value_offsets(), list.values())
+    } else if let Some(list) = array.as_list_opt::<i64>() {
+        list_size(list.value_offsets(), list.values())
+    } else if let Some(map) = array.as_map_opt() {
+        list_size(map.value_offsets(), map.entries())
+    } else if let Some(fields) = array.as_struct_opt() {
+        fields.columns().iter().map(used_size).sum()
+    } else {
+        array.to_data().get_slice_memory_size().unwrap_or(0)
+    }
+}
+
+fn list_size<O: OffsetSizeTrait>(ends: &[O], values: &dyn Array) -> usize {
+    let (start, end) = (ends[0].as_usize(), ends[ends.len() - 1].as_usize());
+    size_of_val(ends) + used_size(&values.slice(start, end - start))
+}
+
+/// The writer would send all buffers of an array of views, whatever its rows use of them.
+fn without_unused_bytes(array: &ArrayRef) -> ArrayRef {
+    let is_wasteful = || array.get_buffer_memory_size() > used_size(array) * 3 / 2;
+    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
+        (Some(views), _) if is_wasteful() => Arc::new(views.gc()),
+        (_, Some(views)) if is_wasteful() => Arc::new(views.gc()),
+        _ => array.clone(),
+    }
+}

@@ -1,0 +1,85 @@
+//! The server of the native protocol, which `docs/native-protocol.md` specifies.
+//!
+//! A connection belongs to one writer, and moves to that writer's shard when it is greeted. So
+//! its writes are checked against the writer's sequence and logged without crossing cores.
+
+mod inbound;
+mod link;
+mod requests;
+mod session;
+mod writers;
+mod writes;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use millrace_core::WriterId;
+use millrace_protocol::{Fault, FrameError, Message};
+
+use self::inbound::Inbound;
+use self::link::Link;
+use self::session::Session;
+pub(crate) use self::writers::Writers;
+use crate::messages::{Arrival, ToShard};
+use crate::runtime::within;
+use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
+use crate::users;
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why a connection ends, other than by the client's choice.
+enum Ending {
+    /// The client is told.
+    Refused(Fault, String),
+    /// Nothing more can be said.
+    Silent,
+}
+
+impl Ending {
+    fn protocol(cause: impl ToString) -> Self {
+        Self::Refused(Fault::Protocol, cause.to_string())
+    }
+}
+
+impl From<FrameError> for Ending {
+    fn from(error: FrameError) -> Self {
+        Self::protocol(error)
+    }
+}
+
+/// Serves one connection until it closes. `writer` is set if another shard has read its greeting.
+pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream, writer: Option<WriterId>) {
+    let (Some(seat), Ok(spare)) = (shard.seat_connection(), stream.try_clone()) else { return };
+    let link = Link::new(shard.clone(), stream);
+    let mut inbound = Inbound::new(link.clone());
+    let greeted = match writer {
+        _ if !seat.is_served => Err(Ending::Refused(Fault::TryAgain, TOO_MANY_CONNECTIONS.into())),
+        Some(writer) => Ok(writer),
+        None => within(GREETING_TIMEOUT, greet(&shard, &mut inbound))
+            .await
+            .unwrap_or_else(|| Err(Ending::protocol("no Hello came"))),
+    };
+    if let Ok(writer) = greeted
+        && let owner = shard.context.slots.owner(writer.slot())
+        && owner != shard.index
+    {
+        let arrival = ToShard::Connection(spare, Arrival::Writer(writer));
+        return shard.context.shards[owner].send(arrival).await;
+    }
+    drop(spare);
+    let conversation = async { Session::run(&link, inbound, greeted?).await };
+    link.run(conversation).await;
+}
+
+async fn greet(shard: &Shard, inbound: &mut Inbound) -> Result<WriterId, Ending> {
+    let hello = inbound.receive_exactly_one().await?;
+    match hello.frame()?.message {
+        Message::Hello { user, password, .. }
+            if !users::is_known(user.as_bytes(), password.as_bytes()) =>
+        {
+            Err(Ending::Refused(Fault::Denied, "connect as root with an empty password".into()))
+        }
+        Message::Hello { writer, .. } => Ok(writer.unwrap_or_else(|| shard.new_writer_id())),
+        _ => Err(Ending::protocol("the first message must be Hello")),
+    }
+}
