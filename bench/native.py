@@ -7,32 +7,28 @@ import servers
 from figures import Figures
 
 CONNECTIONS, PIPELINE = 16, 64
-EVENT = {
-    "id": "1234567",
-    "ts": "2026-01-01 00:00:00",
-    "user": "user_71413",
-    "url": "/products/666839/view",
-    "country": "IN",
-    "latency": "302.48",
-    "status": "200",
-    "bytes": "59830",
-}
+# As one field, which Redis takes faster than eight.
+EVENT = (
+    '{"id":1234567,"ts":"2026-01-01 00:00:00","user":"user_71413","url":"/products/666839/view",'
+    '"country":"IN","latency":302.48,"status":200,"bytes":59830}'
+)
 
 
 def xadd_rate(server: servers.Server, writes: int) -> float:
     options: servers.Command = ["-p", server.port, "-c", CONNECTIONS, "-P", PIPELINE, "-n", writes]
-    fields = [text for pair in EVENT.items() for text in pair]
-    command = ["redis-benchmark", *options, "--csv", "XADD", "events", "*", *fields]
+    command = ["redis-benchmark", *options, "--csv", "XADD", "events", "*", "row", EVENT]
     report = subprocess.check_output(servers.pinned(servers.CLIENT_CPU, command), text=True)
-    return float(report.splitlines()[-1].split('","')[1])
+    return float(report.splitlines()[-1].split('","')[-7])
 
 
 def measure_round(figures: Figures, seconds: int) -> None:
     with servers.millrace() as server:
         depth: list[str | int] = ["--connections", CONNECTIONS, "--pipeline", PIPELINE]
         small = servers.bench(server, "native-small", seconds, *depth)
-        lone = servers.bench(server, "native-small", 2, "--connections", 1, "--pipeline", 1)
+        lone = servers.bench(server, "client-small", 2, "--connections", 1, "--pipeline", 1)
         figures.add("One-row writes, rows/s", "Millrace", small["rows_per_second"])
+        library = servers.bench(server, "client-small", seconds, *depth)
+        figures.add("One-row writes, rows/s", "millrace-client", library["rows_per_second"])
         figures.add("One-row writes, p99 in ms", "Millrace", small["latency_ms"]["p99"])
         figures.add("One write at a time, p50 in ms", "Millrace", lone["latency_ms"]["p50"])
         for rows, pipeline in [(20_000, 128), (250_000, 8)]:

@@ -91,10 +91,11 @@ def bare() -> Iterator[Server]:
 
 @contextmanager
 def redis() -> Iterator[Server]:
-    """Syncs its log before each reply, and takes no snapshots."""
+    """Syncs its log before each reply, and spends no time on snapshots or rewrites."""
     with scratch() as folder:
         port = free_port()
         durability = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        durability += ["--auto-aof-rewrite-percentage", "0"]
         options = ["--bind", "127.0.0.1", "--port", str(port), "--logfile", "redis.log"]
         with serving(["redis-server", *options, *durability], port, folder) as server:
             yield server

@@ -61,7 +61,6 @@ impl Log {
             let mut buffer = file.alloc_dma_buffer(group.len());
             buffer.as_bytes_mut().copy_from_slice(&group);
             offset += file.write_at(buffer, offset as u64).await?;
-            file.fdatasync().await?;
             offset = if offset < FILE_SIZE / 2 { offset } else { 0 };
             self.groups_synced.update(|count| count + 1);
             waiting.into_iter().for_each(Waker::wake);
@@ -104,7 +103,8 @@ fn main() -> Outcome {
     rustix::fs::fadvise(&zeroed, 0, None, rustix::fs::Advice::DontNeed)?;
     LocalExecutor::default().run(async {
         let (log, listener) = (Rc::new(Log::default()), TcpListener::bind(address)?);
-        let file = OpenOptions::new().write(true).dma_open(path).await?;
+        let syncs_data = rustix::fs::OFlags::DSYNC.bits() as i32;
+        let file = OpenOptions::new().write(true).custom_flags(syncs_data).dma_open(path).await?;
         let accept = async {
             loop {
                 let (stream, log) = (listener.accept().await?, log.clone());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use millrace_core::WriterId;
-use millrace_protocol::{Frame, Header, Message, Welcome};
+use millrace_protocol::{Frame, Frames, Header, Message, Welcome};
 use socket2::{SockRef, TcpKeepalive};
 
 use crate::{ClientOptions, Error};
@@ -110,8 +110,8 @@ impl Connection {
         mut take: impl FnMut(Frame<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.await_frame()?;
-        let mut input = &self.buffer[..self.end];
-        while let Some(frame) = Frame::take(&mut input).map_err(Error::unreachable)? {
+        let mut frames = Frames::new(&self.buffer[..self.end]);
+        while let Some(frame) = frames.take().map_err(Error::unreachable)? {
             match frame {
                 Frame { sequence: 0, message: Message::Refused { fault, reason }, .. } => {
                     return Err(Error::refused(fault, reason));
@@ -119,7 +119,7 @@ impl Connection {
                 frame => take(frame)?,
             }
         }
-        let taken = self.end - input.len();
+        let taken = self.end - frames.rest().len();
         self.buffer.copy_within(taken..self.end, 0);
         self.end -= taken;
         Ok(())

@@ -13,14 +13,12 @@ use millrace_core::TxnId;
 use millrace_protocol::{Ack, Done, Encoder, Frame, Message, Step, Write};
 
 use crate::connection::{Connection, Dialer, lock, send};
-use crate::queue::{Nature, Queue};
+use crate::queue::{Entry, Nature, Queue};
 use crate::rows::Payload;
 use crate::{ClientOptions, Error};
 
 /// Small requests are sent together, up to about this size. A larger payload is not copied.
 const BATCH_SIZE: usize = 32 << 10;
-/// After a small batch, the next is given this long to fill.
-const LINGER: Duration = Duration::from_micros(30);
 const RECONNECT_PAUSE_MIN: Duration = Duration::from_millis(10);
 const RECONNECT_PAUSE_MAX: Duration = Duration::from_millis(500);
 /// How long closing waits for the answers to writes that nobody awaited.
@@ -116,7 +114,7 @@ impl Pipeline {
     }
 
     fn wake_sender(&self, mut state: MutexGuard<'_, State>) {
-        let has_work = state.is_sender_asleep && state.queue.next_due(Instant::now()).is_some();
+        let has_work = state.is_sender_asleep && state.queue.has_sendable();
         state.is_sender_asleep &= !has_work;
         drop(state);
         if has_work {
@@ -162,10 +160,11 @@ impl Pipeline {
         ask: Ask,
         payload: Payload,
     ) -> Result<oneshot::Receiver<Answer>, Error> {
-        let (nature, size) = match ask {
-            Ask::Write { .. } => (Nature::Write, payload.bytes.len()),
-            Ask::Begin | Ask::Advance { .. } => (Nature::Repeatable, 0),
-            Ask::Sql => (Nature::Unrepeatable, payload.bytes.len()),
+        let size = payload.bytes.len();
+        let nature = match ask {
+            Ask::Write { .. } => Nature::Write,
+            Ask::Begin | Ask::Advance { .. } => Nature::Repeatable,
+            Ask::Sql => Nature::Unrepeatable,
         };
         let (reply, answer) = oneshot::channel();
         let mut request = Some(Request { ask, payload, reply });
@@ -292,32 +291,19 @@ impl Pipeline {
         let (mut encoder, mut batch) = (Encoder::default(), Vec::new());
         let mut state = lock(&self.state);
         while state.is_connected && state.ended_by.is_none() {
-            let (now, mut large_payload) = (Instant::now(), Bytes::new());
-            while batch.len() < BATCH_SIZE
-                && large_payload.is_empty()
-                && let Some((entry, needs_resume)) = state.queue.poll_send(now)
-            {
-                if needs_resume {
-                    encoder.encode(0, &Message::Resume, &[], &mut batch);
-                }
-                let Payload { bytes, sum, .. } = &entry.request.payload;
-                encoder.encode_head(entry.sequence, &entry.request.message(), *sum, &mut batch);
-                match bytes.len() < BATCH_SIZE {
-                    true => batch.extend_from_slice(bytes),
-                    false => large_payload = bytes.clone(),
-                }
-            }
+            let now = Instant::now();
+            let large_payload = fill_batch(&mut state.queue, now, &mut encoder, &mut batch);
             if batch.is_empty() {
                 let due = state.queue.next_due(now);
                 state.is_sender_asleep = due.is_none();
-                state = self.sleep(state, due);
+                drop(self.sleep(state, due));
+                // On a shared CPU, the caller that woke this thread may have more to add.
+                std::thread::yield_now();
+                state = lock(&self.state);
                 continue;
             }
             drop(state);
             send(stream, &batch).and_then(|()| send(stream, &large_payload))?;
-            if batch.len() + large_payload.len() < BATCH_SIZE {
-                std::thread::sleep(LINGER);
-            }
             batch.clear();
             state = lock(&self.state);
         }
@@ -347,6 +333,32 @@ impl Pipeline {
             received?;
         }
     }
+}
+
+/// Takes what is due. Returns the last request's payload if that is to follow the batch.
+fn fill_batch(
+    queue: &mut Queue<Request>,
+    now: Instant,
+    encoder: &mut Encoder,
+    batch: &mut Vec<u8>,
+) -> Bytes {
+    let (resumes, entries) = queue.poll_send(now, BATCH_SIZE);
+    if resumes {
+        encoder.encode(0, &Message::Resume, &[], batch);
+    }
+    let mut last_message = None;
+    for Entry { sequence, request, .. } in entries {
+        let (message, Payload { bytes, sum, .. }) = (request.message(), &request.payload);
+        if last_message.as_ref() != Some(&message) {
+            encoder.set_message(last_message.insert(message));
+        }
+        encoder.frame_head(*sequence, *sum, batch);
+        if bytes.len() >= BATCH_SIZE {
+            return bytes.clone();
+        }
+        batch.extend_from_slice(bytes);
+    }
+    Bytes::new()
 }
 
 pub(crate) fn closed() -> Error {

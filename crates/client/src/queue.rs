@@ -102,17 +102,33 @@ impl<T> Queue<T> {
         });
     }
 
-    /// How long until [`Self::poll_send`] has something. `None` if that takes another event.
-    pub fn next_due(&self, now: Instant) -> Option<Duration> {
-        let may_send = !self.unsent.is_empty() && self.in_flight.len() < self.in_flight_max;
-        may_send.then(|| self.paused_until.map_or(Duration::ZERO, |end| end.duration_since(now)))
+    pub fn has_sendable(&self) -> bool {
+        !self.unsent.is_empty() && self.in_flight.len() < self.in_flight_max
     }
 
-    /// The next request to send, and whether a `Resume` must go before it.
-    pub fn poll_send(&mut self, now: Instant) -> Option<(&Entry<T>, bool)> {
-        self.next_due(now).filter(Duration::is_zero)?;
-        self.in_flight.extend(self.unsent.pop_front());
-        Some((self.in_flight.back()?, std::mem::take(&mut self.owes_resume)))
+    /// How long until [`Self::poll_send`] has something. `None` if that takes another event.
+    pub fn next_due(&self, now: Instant) -> Option<Duration> {
+        self.has_sendable()
+            .then(|| self.paused_until.map_or(Duration::ZERO, |end| end.duration_since(now)))
+    }
+
+    /// Whether to send a `Resume`, and the requests to send after it. They end with the one that
+    /// brings their size to `size_min`.
+    pub fn poll_send(
+        &mut self,
+        now: Instant,
+        size_min: usize,
+    ) -> (bool, impl Iterator<Item = &Entry<T>>) {
+        let (first, mut size) = (self.in_flight.len(), 0);
+        while size < size_min
+            && self.next_due(now) == Some(Duration::ZERO)
+            && let Some(entry) = self.unsent.pop_front()
+        {
+            size += entry.size;
+            self.in_flight.push_back(entry);
+        }
+        let resumes = self.in_flight.len() > first && std::mem::take(&mut self.owes_resume);
+        (resumes, self.in_flight.range(first..))
     }
 
     /// Returns the entry, and the place that it had.

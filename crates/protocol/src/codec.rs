@@ -8,8 +8,7 @@ use millrace_core::{PollTarget, Push, Stamp, TableId, TxnId, TxnState, WriterId}
 
 use crate::message_generated::millrace as wire;
 use crate::{
-    Ack, Done, Fault, Format, FrameError, HEADER_SIZE, Header, Message, PayloadSum, Step, Welcome,
-    Write,
+    Ack, Done, Fault, Format, FrameError, HEADER_SIZE, Header, Message, Step, Sum, Welcome, Write,
 };
 
 /// Longer text is shortened, so that any message fits. No name or password is this long.
@@ -40,24 +39,56 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Takes a frame off the front of `input`, if a whole one is there.
-    pub fn take(input: &mut &'a [u8]) -> Result<Option<Self>, FrameError> {
-        let Some(header) = Header::read(input)? else { return Ok(None) };
-        let Some(frame) = input.split_off(..header.frame_size()) else { return Ok(None) };
-        let (message, payload) = frame[HEADER_SIZE..].split_at(header.message_size);
-        Self::assemble(header, message, payload, PayloadSum::of(payload)).map(Some)
-    }
-
     /// For a frame whose payload was received into a buffer of its own.
     pub fn assemble(
         header: Header,
         message: &'a [u8],
         payload: &'a [u8],
-        sum: PayloadSum,
+        sum: Sum,
     ) -> Result<Self, FrameError> {
-        header.check(message, sum)?;
-        let root = wire::root_as_message(message)?;
-        Ok(Self { sequence: root.sequence(), message: read_body(root)?, payload })
+        header.check(Sum::of(message), sum)?;
+        Ok(Self {
+            sequence: header.sequence,
+            message: read_body(wire::root_as_message(message)?)?,
+            payload,
+        })
+    }
+}
+
+/// Takes frames off the front of a buffer.
+pub struct Frames<'a> {
+    rest: &'a [u8],
+    /// The next message is likely to be the same.
+    last: Option<(&'a [u8], Sum, Message<'a>)>,
+}
+
+impl<'a> Frames<'a> {
+    /// `input` starts with a frame, and may end anywhere.
+    pub fn new(input: &'a [u8]) -> Self {
+        Self { rest: input, last: None }
+    }
+
+    /// What has not been taken.
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    /// The next frame, if a whole one is there.
+    pub fn take(&mut self) -> Result<Option<Frame<'a>>, FrameError> {
+        let Some(header) = Header::read(self.rest)? else { return Ok(None) };
+        let Some(frame) = self.rest.split_off(..header.frame_size()) else { return Ok(None) };
+        let (bytes, payload) = frame[HEADER_SIZE..].split_at(header.message_size);
+        if let Some((_, sum, message)) = self.last.as_ref().filter(|(last, ..)| *last == bytes) {
+            header.check(*sum, Sum::of(payload))?;
+            return Ok(Some(Frame {
+                sequence: header.sequence,
+                message: message.clone(),
+                payload,
+            }));
+        }
+        let frame = Frame::assemble(header, bytes, payload, Sum::of(payload))?;
+        self.last = Some((bytes, Sum::of(bytes), frame.message.clone()));
+        Ok(Some(frame))
     }
 }
 
@@ -70,8 +101,8 @@ impl<'a> Message<'a> {
     }
 
     /// Reads what [`Self::encode`] made.
-    pub fn decode(mut frame: &'a [u8]) -> Result<Self, FrameError> {
-        Frame::take(&mut frame)?.map(|frame| frame.message).ok_or(FrameError::Truncated)
+    pub fn decode(frame: &'a [u8]) -> Result<Self, FrameError> {
+        Frames::new(frame).take()?.map(|frame| frame.message).ok_or(FrameError::Truncated)
     }
 }
 
@@ -148,6 +179,8 @@ fn read_body(root: wire::Message<'_>) -> Result<Message<'_>, FrameError> {
 #[derive(Default)]
 pub struct Encoder {
     builder: FlatBufferBuilder<'static>,
+    /// Of the message that it holds.
+    sum: Sum,
 }
 
 /// Builds one of the union's tables from its fields.
@@ -166,24 +199,29 @@ impl Encoder {
         payload: &[u8],
         out: &mut Vec<u8>,
     ) {
-        self.encode_head(sequence, message, PayloadSum::of(payload), out);
+        self.set_message(message);
+        self.frame_head(sequence, Sum::of(payload), out);
         out.extend_from_slice(payload);
     }
 
-    /// Appends all of a frame but its payload, which is to be sent from where it lies.
-    pub fn encode_head(
-        &mut self,
-        sequence: u64,
-        message: &Message<'_>,
-        payload: PayloadSum,
-        out: &mut Vec<u8>,
-    ) {
+    /// Makes this the message of the next frames.
+    pub fn set_message(&mut self, message: &Message<'_>) {
         self.builder.reset();
         let (body_type, body) = self.build_body(message);
-        let fields = wire::MessageArgs { body_type, body: Some(body), sequence };
-        let root = wire::Message::create(&mut self.builder, &fields);
+        let root = wire::Message::create(
+            &mut self.builder,
+            &wire::MessageArgs { body_type, body: Some(body) },
+        );
         self.builder.finish_minimal(root);
-        Header::write(self.builder.finished_data(), payload, out);
+        self.sum = Sum::of(self.builder.finished_data());
+    }
+
+    /// Appends all of a frame but its payload, which may be sent from where it lies.
+    ///
+    /// # Panics
+    /// If no message has been set.
+    pub fn frame_head(&self, sequence: u64, payload: Sum, out: &mut Vec<u8>) {
+        Header::write(sequence, self.sum, payload, out);
         out.extend_from_slice(self.builder.finished_data());
     }
 

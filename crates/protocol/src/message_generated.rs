@@ -2192,7 +2192,6 @@ pub mod millrace {
     impl<'a> Message<'a> {
         pub const VT_BODY_TYPE: ::flatbuffers::VOffsetT = 4;
         pub const VT_BODY: ::flatbuffers::VOffsetT = 6;
-        pub const VT_SEQUENCE: ::flatbuffers::VOffsetT = 8;
 
         #[inline]
         pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2209,7 +2208,6 @@ pub mod millrace {
             args: &'args MessageArgs,
         ) -> ::flatbuffers::WIPOffset<Message<'bldr>> {
             let mut builder = MessageBuilder::new(_fbb);
-            builder.add_sequence(args.sequence);
             if let Some(x) = args.body {
                 builder.add_body(x);
             }
@@ -2235,14 +2233,6 @@ pub mod millrace {
                     None,
                 )
             }
-        }
-        /// Rises with each request of a writer. An answer has its request's.
-        #[inline]
-        pub fn sequence(&self) -> u64 {
-            // Safety:
-            // Created from valid Table for this object
-            // which contains a valid value in this slot
-            unsafe { self._tab.get::<u64>(Message::VT_SEQUENCE, Some(0)).unwrap() }
         }
         #[inline]
         #[allow(non_snake_case)]
@@ -2501,7 +2491,6 @@ pub mod millrace {
                         _ => Ok(()),
                     },
                 )?
-                .visit_field::<u64>("sequence", Self::VT_SEQUENCE, false)?
                 .finish();
             Ok(())
         }
@@ -2509,12 +2498,11 @@ pub mod millrace {
     pub struct MessageArgs {
         pub body_type: Body,
         pub body: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
-        pub sequence: u64,
     }
     impl<'a> Default for MessageArgs {
         #[inline]
         fn default() -> Self {
-            MessageArgs { body_type: Body::NONE, body: None, sequence: 0 }
+            MessageArgs { body_type: Body::NONE, body: None }
         }
     }
 
@@ -2530,10 +2518,6 @@ pub mod millrace {
         #[inline]
         pub fn add_body(&mut self, body: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
             self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Message::VT_BODY, body);
-        }
-        #[inline]
-        pub fn add_sequence(&mut self, sequence: u64) {
-            self.fbb_.push_slot::<u64>(Message::VT_SEQUENCE, sequence, 0);
         }
         #[inline]
         pub fn new(
@@ -2679,7 +2663,6 @@ pub mod millrace {
                     ds.field("body", &x)
                 }
             };
-            ds.field("sequence", &self.sequence());
             ds.finish()
         }
     }

@@ -43,14 +43,14 @@ fn frame_of(message: &Message<'_>) -> Vec<u8> {
 
 #[test]
 fn frames_read_back_one_after_another() {
-    let stream: Vec<u8> = samples().iter().flat_map(frame_of).collect();
-    let mut input = &stream[..];
-    for message in samples() {
-        let frame = Frame::take(&mut input).unwrap().unwrap();
+    let stream: Vec<u8> = samples().iter().flat_map(|each| frame_of(each).repeat(2)).collect();
+    let mut input = Frames::new(&stream);
+    for message in samples().into_iter().flat_map(|each| [each.clone(), each]) {
+        let frame = input.take().unwrap().unwrap();
         assert_eq!((frame.sequence, frame.message, frame.payload), (41, message, &b"payload"[..]));
         assert!(stream.as_ptr_range().contains(&frame.payload.as_ptr()));
     }
-    assert!(input.is_empty());
+    assert!(input.rest().is_empty());
 }
 
 #[test]
@@ -59,8 +59,11 @@ fn any_flipped_bit_is_an_error_at_once_and_any_start_awaits_more() {
         for bit in 0..frame.len() * 8 {
             let mut damaged = frame.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(Frame::take(&mut &damaged[..]).is_err(), "bit {bit}");
-            assert!(matches!(Frame::take(&mut &frame[..bit / 8]), Ok(None)), "{} bytes", bit / 8);
+            assert!(Frames::new(&damaged).take().is_err(), "bit {bit}");
+            let after_its_like = [&frame[..], &damaged].concat();
+            let mut frames = Frames::new(&after_its_like);
+            assert!(frames.take().is_ok() && frames.take().is_err(), "bit {bit}");
+            assert!(matches!(Frames::new(&frame[..bit / 8]).take(), Ok(None)), "{} bytes", bit / 8);
         }
     }
 }

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use memchr::memmem;
 use mio::net::TcpStream;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll, Token};
 
 use super::Tally;
-
-const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
+use super::sockets::{await_events, connect};
 
 /// The requests to send.
 pub struct Plan {
@@ -81,16 +80,6 @@ impl<'a> Connection<'a> {
     }
 }
 
-fn connect(address: &str, poll: &Poll, index: usize) -> anyhow::Result<TcpStream> {
-    let stream = std::net::TcpStream::connect(address)
-        .with_context(|| format!("cannot connect to {address}"))?;
-    stream.set_nodelay(true)?;
-    stream.set_nonblocking(true)?;
-    let mut stream = TcpStream::from_std(stream);
-    poll.registry().register(&mut stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
-    Ok(stream)
-}
-
 /// Starts requests for the plan's duration, and waits for the last reply.
 pub fn drive(address: &str, plan: &Plan) -> anyhow::Result<Tally> {
     let mut poll = Poll::new()?;
@@ -117,11 +106,7 @@ pub fn drive(address: &str, plan: &Plan) -> anyhow::Result<Tally> {
         .try_for_each(|(number, connection)| connection.begin(plan, number))?;
     let (mut sent, mut in_flight) = (plan.connections, plan.connections);
     while in_flight > 0 {
-        match poll.poll(&mut events, Some(REPLY_TIMEOUT)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            polled => polled?,
-        }
-        ensure!(!events.is_empty(), "no reply for {} s", REPLY_TIMEOUT.as_secs());
+        await_events(&mut poll, &mut events)?;
         for event in &events {
             let Token(index) = event.token();
             let connection = &mut connections[index];

@@ -2,12 +2,15 @@
 
 mod events;
 mod http;
+mod library;
 mod native;
+mod sockets;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use millrace_client::{Ack, Rows};
@@ -32,6 +35,8 @@ enum Workload {
     HttpSync,
     /// One JSON row per native write, pipelined, each answered when durable
     NativeSmall,
+    /// The same through millrace-client, which needs more of a CPU
+    ClientSmall,
     /// Large JSON Lines bodies, answered when visible
     BulkJson,
     /// Large CSV bodies, answered when visible
@@ -49,10 +54,10 @@ pub struct Arguments {
     /// How long to go on starting requests
     #[arg(long, default_value_t = 10.0, value_name = "N")]
     seconds: f64,
-    /// Connections [default: 256 for http workloads, 16 for native-small, 1 for bulk]
+    /// Connections [default: 256 for http workloads, 1 for bulk, else 16]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     connections: Option<u32>,
-    /// Native writes in flight on each connection [default: 64 for native-small, 8 for bulk-arrow]
+    /// Native writes in flight on each connection [default: 8 for bulk-arrow, else 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pipeline: Option<u32>,
     /// Rows per request [default: 2000000 for bulk-json and bulk-csv, 250000 for bulk-arrow, else 1]
@@ -128,7 +133,7 @@ impl Arguments {
     fn connections(&self) -> usize {
         self.connections.unwrap_or(match self.workload {
             Workload::HttpSmall | Workload::HttpSync => 256,
-            Workload::NativeSmall => 16,
+            Workload::NativeSmall | Workload::ClientSmall => 16,
             _ => 1,
         }) as usize
     }
@@ -151,7 +156,7 @@ impl Arguments {
             Workload::HttpSync => "format: json\r\nenable_merge_commit: true",
             Workload::BulkJson => "format: json",
             Workload::BulkCsv => "column_separator: ,",
-            Workload::NativeSmall | Workload::BulkArrow => {
+            Workload::NativeSmall | Workload::ClientSmall | Workload::BulkArrow => {
                 return self.drive_native(client, database, duration);
             }
         };
@@ -183,11 +188,6 @@ impl Arguments {
         let is_bulk = self.workload == Workload::BulkArrow;
         let plan = native::Plan {
             table: format!("{database}.events"),
-            writes: self.requests(|events, rows| match is_bulk {
-                true => Ok(Rows::arrow(&events.batch(rows)?)?),
-                false => Ok(Rows::json_lines(events.body(Syntax::Json, rows)?)?),
-            })?,
-            ack: if is_bulk { Ack::Visible } else { Ack::Durable },
             connections: self.connections(),
             pipeline: self.pipeline.unwrap_or(if is_bulk { 8 } else { 64 }) as usize,
             duration,
@@ -195,7 +195,20 @@ impl Arguments {
         let port =
             client.status()?.native_address.context("the node has no native listener")?.port();
         let host = client.authority().rsplit_once(':').map_or(client.authority(), |(host, _)| host);
-        native::drive(&format!("{host}:{port}"), &plan)
+        let address = format!("{host}:{port}");
+        if is_bulk {
+            let writes = self.requests(|events, rows| Ok(Rows::arrow(&events.batch(rows)?)?))?;
+            return library::drive(&address, &plan, &writes, Ack::Visible);
+        }
+        // In one buffer, or fetching each would cost more than sending it.
+        let bodies = self.requests(|events, rows| Ok(events.body(Syntax::Json, rows)?))?;
+        let mut all = Bytes::from(bodies.concat());
+        let bodies: Vec<_> = bodies.iter().map(|body| all.split_to(body.len())).collect();
+        if self.workload == Workload::NativeSmall {
+            return native::drive(&address, &plan, &bodies);
+        }
+        let writes = bodies.into_iter().map(Rows::json_lines).collect::<Result<Vec<_>, _>>()?;
+        library::drive(&address, &plan, &writes, Ack::Durable)
     }
 }
 

@@ -1,70 +1,115 @@
-//! Keeps writes in flight on native connections, through the client that users have.
+//! Keeps writes in flight on many native connections, from one thread and with little work, so
+//! that the node is what is measured.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::task::Poll;
+use std::io::{ErrorKind, Read, Write as _};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use futures_lite::future::block_on;
-use millrace_client::{Ack, Client, ClientOptions, Rows};
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use millrace_protocol::{Ack, Encoder, Format, Frames, Message, Sum, Write};
+use mio::net::TcpStream;
+use mio::{Events, Poll};
 
 use super::Tally;
+use super::sockets::{await_events, connect};
 
-/// The writes to make.
+/// Where writes go, and how many at a time.
 pub struct Plan {
     pub table: String,
-    /// Sent in turn, again and again, each as a write of its own.
-    pub writes: Vec<Rows>,
-    pub ack: Ack,
     pub connections: usize,
     /// In flight on each connection.
     pub pipeline: usize,
     pub duration: Duration,
 }
 
-async fn keep_busy(
-    client: &Client,
-    plan: &Plan,
-    writes: &RefCell<impl Iterator<Item = Rows>>,
-    (start, tally): (Instant, &RefCell<Tally>),
-) -> anyhow::Result<()> {
-    let (mut in_flight, mut now) = (VecDeque::new(), start);
-    loop {
-        while in_flight.len() < plan.pipeline && now - start < plan.duration {
-            let rows = writes.borrow_mut().next().expect("they go round");
-            in_flight.push_back((now, client.send(&plan.table, rows, plan.ack).await?));
+struct Connection {
+    stream: TcpStream,
+    unsent: Vec<u8>,
+    received: Vec<u8>,
+    is_welcome: bool,
+    last_sequence: u64,
+    /// When each write in flight was made. Durable writes are answered in order.
+    started: VecDeque<Instant>,
+}
+
+impl Connection {
+    fn send(&mut self) -> anyhow::Result<()> {
+        while !self.unsent.is_empty() {
+            match self.stream.write(&self.unsent) {
+                Ok(count) => drop(self.unsent.drain(..count)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error).context("cannot send a write"),
+            }
         }
-        let Some((started, pending)) = in_flight.pop_front() else { return Ok(()) };
-        let delay = pending.await?.unpublished_because;
-        ensure!(delay.is_none(), "the table does not publish: {}", delay.unwrap_or_default());
-        now = Instant::now();
-        let mut tally = tally.borrow_mut();
-        (tally.acknowledged, tally.elapsed) = (tally.acknowledged + 1, now - start);
-        tally.latencies.record((now - started).as_nanos() as u64)?;
+        Ok(())
+    }
+
+    fn receive(&mut self, buffer: &mut [u8], tally: &mut Tally) -> anyhow::Result<()> {
+        loop {
+            let count = match self.stream.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                read => read.context("cannot read an answer")?,
+            };
+            ensure!(count > 0, "the node closed a connection");
+            self.received.extend_from_slice(&buffer[..count]);
+            if count < buffer.len() {
+                break;
+            }
+        }
+        let (mut frames, now) = (Frames::new(&self.received), Instant::now());
+        while let Some(frame) = frames.take()? {
+            match frame.message {
+                Message::Welcome(_) => self.is_welcome = true,
+                Message::Done(_) => {
+                    let started = self.started.pop_front().context("an answer too many")?;
+                    tally.acknowledged += 1;
+                    tally.latencies.record((now - started).as_nanos() as u64)?;
+                }
+                Message::Refused { reason, .. } => bail!("a write failed: {reason}"),
+                other => bail!("the node sent {other:?}"),
+            }
+        }
+        self.received.drain(..self.received.len() - frames.rest().len());
+        Ok(())
     }
 }
 
-/// Starts writes for the plan's duration, and waits for the last answer.
-pub fn drive(address: &str, plan: &Plan) -> anyhow::Result<Tally> {
-    let mut options = ClientOptions::default();
-    // The plan alone is to limit what is in flight.
-    options.buffer_size = usize::MAX;
-    let connect = |_| block_on(Client::connect_with(address, options.clone()));
-    let clients = (0..plan.connections).map(connect).collect::<Result<Vec<_>, _>>()?;
-    let (tally, start) = (RefCell::new(Tally::new()?), Instant::now());
-    let writes = RefCell::new(plan.writes.iter().cloned().cycle());
-    let lane = |client| Box::pin(keep_busy(client, plan, &writes, (start, &tally)));
-    let mut lanes: Vec<_> = clients.iter().map(lane).collect();
-    block_on(poll_fn(|context| {
-        for index in (0..lanes.len()).rev() {
-            if lanes[index].as_mut().poll(context)?.is_ready() {
-                drop(lanes.swap_remove(index));
+/// Sends `bodies` in turn, again and again, each as a write of its own. It starts them for the plan's duration, and waits for the last answer.
+pub fn drive(address: &str, plan: &Plan, bodies: &[Bytes]) -> anyhow::Result<Tally> {
+    let (mut poll, mut connections) = (Poll::new()?, Vec::new());
+    for index in 0..plan.connections {
+        connections.push(Connection {
+            stream: connect(address, &poll, index)?,
+            unsent: Message::Hello { user: "root", password: "", writer: None }.encode().into(),
+            received: Vec::new(),
+            is_welcome: false,
+            last_sequence: 0,
+            started: VecDeque::new(),
+        });
+    }
+    let (mut encoder, mut bodies) = (Encoder::default(), bodies.iter().cycle());
+    let (table, format, ack) = (&plan.table, Format::Json, Ack::Durable);
+    encoder.set_message(&Message::Write(Write { table, format, ack, txn: None }));
+    let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; 256 << 10]);
+    let (mut tally, mut made, start) = (Tally::new()?, 0, Instant::now());
+    while tally.elapsed < plan.duration || tally.acknowledged < made {
+        await_events(&mut poll, &mut events)?;
+        for event in &events {
+            let connection = &mut connections[event.token().0];
+            connection.receive(&mut buffer, &mut tally)?;
+            let now = Instant::now();
+            tally.elapsed = now - start;
+            let room = plan.pipeline - connection.started.len();
+            let goes_on = connection.is_welcome && tally.elapsed < plan.duration;
+            for body in bodies.by_ref().take(if goes_on { room } else { 0 }) {
+                (connection.last_sequence, made) = (connection.last_sequence + 1, made + 1);
+                encoder.frame_head(connection.last_sequence, Sum::of(body), &mut connection.unsent);
+                connection.unsent.extend_from_slice(body);
+                connection.started.push_back(now);
             }
+            connection.send()?;
         }
-        if lanes.is_empty() { Poll::Ready(anyhow::Ok(())) } else { Poll::Pending }
-    }))?;
-    drop(lanes);
-    Ok(tally.into_inner())
+    }
+    Ok(tally)
 }

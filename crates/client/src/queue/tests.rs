@@ -61,8 +61,9 @@ fn each_good_write_is_loaded_once_and_in_order_and_each_bad_one_reported() {
                     made += 1;
                 }
                 1..55 => {
-                    while let Some((entry, resumes)) = queue.poll_send(now) {
-                        outward.extend(resumes.then_some(Sent::Resume));
+                    let (resumes, entries) = queue.poll_send(now, random.usize(1..20));
+                    outward.extend(resumes.then_some(Sent::Resume));
+                    for entry in entries {
                         outward.push_back(Sent::Write(entry.sequence, entry.request));
                         sends += 1;
                     }
@@ -96,7 +97,7 @@ fn each_good_write_is_loaded_once_and_in_order_and_each_bad_one_reported() {
 fn with_one_sent_and_one_unsent(nature: Nature, now: Instant) -> Queue<&'static str> {
     let mut queue = Queue::new(Duration::from_secs(60), 100);
     queue.push("sent", nature, 1, now);
-    queue.poll_send(now).unwrap();
+    assert_eq!(queue.poll_send(now, 1).1.count(), 1);
     queue.push("unsent", nature, 1, now);
     queue
 }

@@ -6,7 +6,7 @@ mod json;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use millrace_protocol::{Format, PAYLOAD_SIZE_MAX, PayloadSum};
+use millrace_protocol::{Format, PAYLOAD_SIZE_MAX, Sum};
 use serde::Serialize;
 
 use crate::Error;
@@ -26,7 +26,7 @@ pub struct Rows {
 pub(crate) struct Payload {
     pub format: Format,
     pub bytes: Bytes,
-    pub sum: PayloadSum,
+    pub sum: Sum,
 }
 
 impl Payload {
@@ -37,7 +37,7 @@ impl Payload {
                 "what cannot be divided is larger than {limit} MiB"
             )));
         }
-        Ok(Self { format, sum: PayloadSum::of(&bytes), bytes })
+        Ok(Self { format, sum: Sum::of(&bytes), bytes })
     }
 
     pub fn text(text: &str) -> Result<Self, Error> {
@@ -45,7 +45,7 @@ impl Payload {
     }
 
     pub fn none() -> Self {
-        Self { format: Format::Json, bytes: Bytes::new(), sum: PayloadSum::of(&[]) }
+        Self { format: Format::Json, bytes: Bytes::new(), sum: Sum::of(&[]) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::AsyncReadExt;
 use millrace_core::TableId;
-use millrace_protocol::{Frame, FrameError, HEADER_SIZE, Header, PayloadSum};
+use millrace_protocol::{Frame, FrameError, HEADER_SIZE, Header, Sum};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Ending;
@@ -47,7 +47,7 @@ pub(super) struct Received {
     header: Header,
     message: Vec<u8>,
     pub payload: Bytes,
-    sum: PayloadSum,
+    sum: Sum,
     _memory: Lease,
 }
 
@@ -174,7 +174,7 @@ impl Inbound {
             hasher.update(piece);
             give_way().await;
         }
-        let sum = PayloadSum::of_hashed(payload.len(), &hasher);
+        let sum = Sum::of_hashed(payload.len(), &hasher);
         Ok(Received { header, message, payload: payload.into(), sum, _memory: memory })
     }
 

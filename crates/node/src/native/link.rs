@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use futures_lite::future::{block_on, poll_once, zip};
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
-use millrace_protocol::{Encoder, Message};
+use millrace_protocol::{Encoder, Message, Sum};
 
 use super::Ending;
 use crate::runtime::condition::Condition;
@@ -23,8 +23,11 @@ use crate::shard::Shard;
 pub(super) const WINDOW: usize = 16_384;
 /// Nor while this much of the answers is unsent.
 const UNSENT_SIZE_MAX: usize = 64 << 10;
-/// A larger buffer is not kept while the connection is quiet.
+/// A larger buffer is not kept for the next answers.
 const KEPT_CAPACITY: usize = 2 << 10;
+
+/// About that of a frame that says `Done`.
+const ANSWER_SIZE: usize = 96;
 
 pub(super) struct Link {
     pub shard: Rc<Shard>,
@@ -86,8 +89,6 @@ impl Link {
         loop {
             if self.unanswered.get() == 0 && self.unsent.borrow().is_empty() {
                 self.set_under_way(false);
-                sending.shrink_to(KEPT_CAPACITY);
-                self.unsent.borrow_mut().shrink_to(KEPT_CAPACITY);
             }
             let has_work = || !self.unsent.borrow().is_empty() || self.has_said_all.get();
             self.sender_has_work.until(has_work).await;
@@ -104,6 +105,7 @@ impl Link {
                 rest = &rest[patiently(STALL_TIMEOUT, write).await?..];
             }
             sending.clear();
+            sending.shrink_to(KEPT_CAPACITY);
         }
     }
 
@@ -148,6 +150,23 @@ impl Link {
     pub fn answer(&self, sequence: u64, message: &Message<'_>, payload: &[u8]) {
         self.unanswered.update(|unanswered| unanswered - 1);
         self.send(sequence, message, payload);
+        self.room_grew.notify();
+    }
+
+    pub fn answer_alike(
+        &self,
+        sequences: impl ExactSizeIterator<Item = u64>,
+        message: &Message<'_>,
+    ) {
+        self.unanswered.update(|unanswered| unanswered - sequences.len());
+        if !self.is_broken() {
+            let (mut encoder, mut unsent) = (self.encoder.borrow_mut(), self.unsent.borrow_mut());
+            encoder.set_message(message);
+            let no_payload = Sum::of(&[]);
+            unsent.reserve(sequences.len() * ANSWER_SIZE);
+            sequences.for_each(|sequence| encoder.frame_head(sequence, no_payload, &mut unsent));
+        }
+        self.sender_has_work.notify();
         self.room_grew.notify();
     }
 

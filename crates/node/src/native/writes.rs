@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_core::{Content, Stamp, Tally, TxnState, WriterMark};
 use millrace_decode::{JsonOptions, Options};
-use millrace_protocol::{Ack, Done, Format, Frame, Message, Write as Request};
+use millrace_protocol::{Ack, Done, Format, Frames, Message, Write as Request};
 
 use super::inbound::{Inbound, is_small};
 use super::link::Link;
@@ -68,10 +68,10 @@ fn load_for(shard: &Shard, request: Request<'_>) -> Result<Load, Refusal> {
 
 /// Takes the next frame off `input` if it is a small JSON write that comes after `sequence`.
 fn take_small_write<'a>(
-    input: &mut &'a [u8],
+    input: &mut Frames<'a>,
     sequence: u64,
 ) -> Option<(u64, Request<'a>, &'a [u8])> {
-    let frame = Frame::take(input).ok()??;
+    let frame = input.take().ok()??;
     let Message::Write(request @ Request { format: Format::Json, .. }) = frame.message else {
         return None;
     };
@@ -86,7 +86,7 @@ impl Session<'_> {
     /// Decodes up to `count_max` buffered writes, for as long as they are alike and plainly good.
     /// Whatever ends a run is left in the buffer, to be dealt with alone.
     pub fn gather_run(&mut self, inbound: &mut Inbound, count_max: usize) -> Option<Run> {
-        let (mut input, mut taken) = (inbound.buffered(), 0);
+        let (mut input, mut taken) = (Frames::new(inbound.buffered()), 0);
         let after = self.last_sequence.max(self.logged.sequence);
         let mut next = take_small_write(&mut input, after).filter(|_| !self.is_skipping);
         let (_, first, _) = next?;
@@ -105,7 +105,7 @@ impl Session<'_> {
             members.push(Member { sequence, rows, bad_rows: 0, is_repeat: false });
             tally =
                 tally + Tally { bytes: payload.len() as u64, good_rows: rows, ..Tally::default() };
-            taken = inbound.buffered().len() - input.len();
+            taken = inbound.buffered().len() - input.rest().len();
             let has_room = members.len() < count_max && tally.good_rows < rows_max;
             next = if has_room { take_small_write(&mut input, sequence) } else { None };
         }
@@ -230,11 +230,13 @@ impl Session<'_> {
 impl Link {
     fn acknowledge(&self, members: &[Member], state: TxnState) {
         let mut counters = self.shard.counters.borrow_mut();
-        for &Member { sequence, rows, bad_rows, is_repeat } in members {
+        for alike in members.chunk_by(|left, right| left.rows == right.rows) {
+            // Only a write that is alone has bad rows or is a repeat.
+            let Member { rows, bad_rows, is_repeat, .. } = alike[0];
             let done =
                 Done { rows, rows_filtered: bad_rows, is_repeat, txn: None, state: state.clone() };
-            self.answer(sequence, &Message::Done(done), &[]);
-            counters.count_success(rows, bad_rows);
+            self.answer_alike(alike.iter().map(|member| member.sequence), &Message::Done(done));
+            alike.iter().for_each(|_| counters.count_success(rows, bad_rows));
         }
     }
 }

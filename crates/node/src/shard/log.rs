@@ -12,6 +12,7 @@ use futures_channel::oneshot;
 use glommio::io::{DmaFile, OpenOptions};
 use millrace_core::Stamp;
 use millrace_wal::{Group, LogWriter, Record, SegmentId};
+use rustix::fs::OFlags;
 
 use super::Shard;
 use crate::context::Context;
@@ -170,7 +171,9 @@ impl Shard {
 
     async fn open_segment(&self, segment: SegmentId) -> io::Result<DmaFile> {
         let path = self.context.config.log_folder().join(segment.to_string());
-        Ok(OpenOptions::new().write(true).dma_open(path).await?)
+        // Each write then ends with an `fdatasync` of its own, without a second trip to the kernel.
+        let syncs_data = OFlags::DSYNC.bits() as i32;
+        Ok(OpenOptions::new().write(true).custom_flags(syncs_data).dma_open(path).await?)
     }
 }
 
@@ -180,5 +183,5 @@ async fn write_and_sync(file: &DmaFile, group: &Group) -> io::Result<()> {
     if file.write_at(buffer, group.offset as u64).await? < group.size() {
         return Err(io::Error::other(format!("a write to {} was cut short", group.segment)));
     }
-    Ok(file.fdatasync().await?)
+    Ok(())
 }
