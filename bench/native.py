@@ -32,7 +32,9 @@ def measure_round(figures: Figures, seconds: int) -> None:
         figures.add("One-row writes, p99 in ms", "Millrace", small["latency_ms"]["p99"])
         figures.add("One write at a time, p50 in ms", "Millrace", lone["latency_ms"]["p50"])
         for rows, pipeline in [(20_000, 128), (250_000, 8)]:
-            bulk = servers.bench(server, "bulk-arrow", seconds, "--rows", rows, "--pipeline", pipeline)
+            bulk = servers.bench(
+                server, "bulk-arrow", seconds, "--rows", rows, "--pipeline", pipeline
+            )
             figures.add(f"Arrow batches of {rows:,}, rows/s", "Millrace", bulk["rows_per_second"])
     if not shutil.which("redis-server"):
         print("Redis is not installed (Debian's package: redis-server), so it is left out.")

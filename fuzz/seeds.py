@@ -28,29 +28,37 @@ FUNCTIONS = """round(d, 1) * b / 3 % 2 DIV e; lpad(a, b + 9, '0') LIKE '%h_'; po
     get_json_int(g, '$[0].a'); unix_timestamp(i); datediff(c, i); right(replace(a, 'h', 'xx'), b)"""
 
 
-def arrow_stream() -> bytes:
-    columns = {
-        "a": pa.array(["x", None]).dictionary_encode(),
-        "b": [1, 2],
-        "c": [datetime(2024, 1, 1)] * 2,
-    }
-    table, sink = (
-        pa.table({**columns, "f": [[1], []], "g": [[{"a": "2024-01-01"}], None]}),
-        io.BytesIO(),
-    )
+CONVERTED = {
+    "a": pa.array(["x", None]).dictionary_encode(),
+    "b": [1, 2],
+    "c": [datetime(2024, 1, 1)] * 2,
+    "f": [[1], []],
+    "g": [[{"a": "2024-01-01"}], None],
+}
+ADOPTED = {"a": ["x", None], "b": pa.array([1, 2], pa.int32()), "c": CONVERTED["c"]}
+
+
+def arrow_stream(table: pa.Table) -> bytes:
+    sink = io.BytesIO()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
 
 SEEDS = {
-    "arrow": [arrow_stream()],
+    "arrow": [arrow_stream(pa.table(columns)) for columns in (CONVERTED, ADOPTED)],
     "block": [b"\x01\x02\x00\x08\x01\x00\x01\x01\x00\x00\x00x\x01\x07\x01\x00\x04\x07\x00\x00\x00"],
     "csv": [bytes([0x90, index]) + text + b"\n" for index, text in enumerate(TEXTS)]
     + [b'\x81\x0fa|b\r\n"x""y"|1\n'],
     "expression": [text.strip().encode() for text in FUNCTIONS.replace("\n", ";").split(";")],
     "file_layout": [b'Title\r\n\r\na;b\r\n1;"2"\r\n'],
-    "frame": [b"MR"],
+    # A Write, as a message without its frame.
+    "frame": [
+        bytes.fromhex(
+            "0c00000008000c000b0004000800000014000000000000050c00140010000000"
+            "0f0004000c0000000700000000000000000000010400000003000000642e7400"
+        )
+    ],
     "http": [
         b"Transfer-Encoding: chunked\r\nIdempotency-Key: k\r\n\r\n2;x\r\n{}\r\n0\r\nT: v\r\n\r\n",
         b"format: csv\r\ncolumn_separator: \\x2c\r\nwhere: b > 0\r\nContent-Length: 3\r\n\r\nx,1",
@@ -63,6 +71,7 @@ SEEDS = {
         b"CREATE TABLE t (a DECIMAL(9,2) NOT NULL DEFAULT '1' COMMENT 'c', "
         b"b ARRAY<STRUCT<c MAP<INT,JSON>>>) "
         b"DUPLICATE KEY(a) PARTITION BY (a) PROPERTIES ('unknown_fields' = 'add'); SHOW TABLES"
+        b"; COMMIT PREPARED 1"
     ],
 }
 

@@ -10,6 +10,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 BINARY = ROOT / os.environ.get("MILLRACE_BIN", TARGET / "debug/millrace")
@@ -26,6 +28,13 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def require(is_there, name):
+    """Skips the test without something that not every machine can install, unless under CI."""
+    if not is_there:
+        assert not os.environ.get("CI"), f"{name} is missing"
+        pytest.skip(f"{name} is missing")
 
 
 def json_lines(rows):
@@ -68,7 +77,7 @@ class Node:
     def __init__(self, folder):
         self.folder = folder
         self.data = folder / "data"
-        self.process = None
+        self.process = self.log = None
         self.port = self.native_port = 0
         self.starts = 0
 
@@ -87,7 +96,9 @@ class Node:
 
         def ready():
             assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"ready url=http://127.0.0.1:(\d+) native=\S+:(\d+)", self.log.read_text())
+            return re.search(
+                r"ready url=http://127.0.0.1:(\d+) native=\S+:(\d+)", self.log.read_text()
+            )
 
         self.port, self.native_port = map(int, wait_until(ready, 60).groups())
         self.url = f"http://127.0.0.1:{self.port}"
@@ -100,7 +111,7 @@ class Node:
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        assert self.process.wait(60) == 0, self.log.read_text()
+        assert self.process.wait(60) == 0, self.log and self.log.read_text()
 
     def client(self):
         return Client(self.port)

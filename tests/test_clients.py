@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import ROOT, TARGET, wait_until
+from harness import ROOT, TARGET, require, wait_until
 from pydoris.doris_client import DorisClient
 from readers import column, with_polars
 
@@ -28,7 +28,7 @@ def logs(node):
 def test_the_starrocks_stream_load_crate(node):
     path = node.create("db.t", "(id INT, name STRING)")
     subprocess.run([TARGET / "debug/starrocks-client", node.url], check=True, env=NO_PROXY)
-    assert with_polars(path).sort("id").rows() == [(1, "A"), (2, "B"), (4, "merged")]
+    assert with_polars(path).sort("id").rows() == [(1, "A"), (2, "B"), (4, "merged"), (5, "txn")]
 
 
 def test_pydoris(node, monkeypatch):
@@ -56,9 +56,7 @@ def test_the_python_recipe_outlasts_a_restart(node, logs):
 
 def test_syslog_ng_ships_every_line_through_restarts(node, logs):
     root = TARGET / "syslog-ng"
-    if not root.exists():
-        assert not os.environ.get("CI"), "syslog-ng is missing"
-        pytest.skip("syslog-ng could not be fetched")
+    require(root.exists(), "syslog-ng")
     source = node.folder / "app.log"
     source.touch()
     config = node.folder / "syslog-ng.conf"

@@ -125,7 +125,6 @@ def test_a_second_node_on_the_same_folder_or_port_is_refused(node):
         ("shard = 2", "unknown field `shard`"),
         ("memory_mib = 100", "memory_mib must be at least"),
         ("labels.count_max = 0", "labels.count_max must be 1 to"),
-        ('listen = "0.0.0.0:8060"', "not a loopback address"),
         ('warehouse = "s3://bucket"', "must be a local folder"),
     ],
 )
@@ -135,17 +134,27 @@ def test_bad_settings_are_named(unstarted, config, cause):
     assert not unstarted.data.exists()
 
 
+@pytest.mark.parametrize("option", ["--http", "--listen"])
+def test_only_loopback_is_served(tmp_path, option):
+    refused = millrace("serve", "--data-dir", tmp_path / "data", option, "192.0.2.1:8060")
+    assert refused.returncode == 1 and "not a loopback address" in refused.stderr
+
+
 def test_the_documented_configuration_is_accepted(unstarted):
     config = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)[1]
     unstarted.start(config=config).stop()
 
 
-@pytest.mark.parametrize("workload", ["http-small", "http-sync", "bulk-json", "bulk-csv"])
+HTTP_WORKLOADS = ["http-small", "http-sync", "bulk-json", "bulk-csv"]
+
+
+@pytest.mark.parametrize(
+    "workload", [*HTTP_WORKLOADS, "native-small", "client-small", "bulk-arrow"]
+)
 def test_bench_starts_its_own_node_and_cleans_up(tmp_path, workload):
     rows = 100_000 if workload.startswith("bulk") else 1
-    run = millrace(
-        "bench", workload, "--seconds", 0.5, "--rows", rows, "--labels", "--json", cwd=tmp_path
-    )
+    options = ["--seconds", 0.5, "--rows", rows, *["--labels"] * (workload in HTTP_WORKLOADS)]
+    run = millrace("bench", workload, *options, "--json", cwd=tmp_path)
     assert run.returncode == 0, run.stderr
     report = json.loads(run.stdout)
     assert report["rows"] == report["requests"] * rows > 0

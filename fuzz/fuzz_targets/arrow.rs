@@ -1,20 +1,22 @@
 //! Arrow IPC streams: our framing, and what is done with any arrays that they hold.
 #![no_main]
 
-use millrace_decode::{ArrowStream, DecodeError, Decoder, Format, Options};
+use millrace_decode::{ArrowStream, Columns, DecodeError, Decoder, Format, Options};
 
-fn load(mut body: &[u8]) -> Result<(), DecodeError> {
-    let mut decoder = Decoder::new(&millrace_fuzz::table("ignore"), &Options::new(Format::Arrow))?;
+fn load(body: &[u8]) -> Result<(), DecodeError> {
+    let (table, mut body) = (millrace_fuzz::table("ignore"), body.to_vec().into());
+    let mut decoder = Decoder::new(&table, &Options::new(Format::Arrow))?;
     decoder.start(0);
-    let (mut stream, mut size) = (ArrowStream::default(), 0);
-    while let Some(start) = body.get(..size) {
-        size = ArrowStream::message_size(start)?;
-        if size == start.len() {
-            if let Some(batch) = stream.read(start.into())?.filter(|batch| batch.rows() > 0) {
-                decoder.decode_batch(&batch, 0)?;
-                decoder.columns().take_batch().expect("decoded rows are valid Arrow");
-            }
-            (body, size) = (&body[size..], 0);
+    if let Some((rows, count)) = decoder.adopt(&body) {
+        let batch = Columns::new(&table.columns).adopted_batch(&rows);
+        assert_eq!(batch.expect("what was adopted can be applied").num_rows(), count);
+    }
+    let mut stream = ArrowStream::default();
+    while let Some(message) = ArrowStream::split_message(&mut body)? {
+        if let Some(batch) = stream.read(message)?.filter(|batch| batch.rows() > 0) {
+            decoder.convert_batch(&batch, 0)?;
+            decoder.decode_batch(&batch, 0)?;
+            decoder.columns().take_batch().expect("decoded rows are valid Arrow");
         }
     }
     Ok(())

@@ -20,20 +20,21 @@ fn exchange(address: SocketAddr, request: &[u8]) -> Vec<u8> {
 }
 
 static NODE: LazyLock<(Node, tempfile::TempDir)> = LazyLock::new(|| {
-    let (folder, mut config) = (tempfile::tempdir().expect("a folder"), Config::default());
-    (config.data_dir, config.shards) = (folder.path().into(), Some(1));
-    config.http.set_port(0);
+    let folder = tempfile::tempdir().expect("a folder");
+    let mut config = Config::embedded(folder.path());
+    config.http = Some(([127, 0, 0, 1], 0).into());
     let node = Node::start(&config).expect("the node starts");
     let create = format!(
         "POST /api/sql HTTP/1.1\r\n{AUTHORIZATION}Content-Length: {}\r\n\r\n{DDL}",
         DDL.len()
     );
-    exchange(node.http_address(), create.as_bytes());
+    exchange(node.http_address().expect("it listens"), create.as_bytes());
     (node, folder)
 });
 
 libfuzzer_sys::fuzz_target!(|rest: &[u8]| {
     let start = format!("PUT /api/d/t/ingest HTTP/1.1\r\n{AUTHORIZATION}");
-    let reply = exchange(NODE.0.http_address(), &[start.as_bytes(), rest].concat());
+    let reply =
+        exchange(NODE.0.http_address().expect("it listens"), &[start.as_bytes(), rest].concat());
     assert!(reply.is_empty() || reply.starts_with(b"HTTP/1.1 "));
 });

@@ -50,7 +50,16 @@ impl Disk for &Memory {
 
 fn record(stamp: u64) -> Record {
     let change = Change { stamp: Stamp(stamp), content: Content::Rows("rows".into()) };
-    Record { table: TABLE, schema_version: 0, origin: 1, txn_opened: Stamp(1), label: None, change }
+    Record {
+        table: TABLE,
+        schema_version: 0,
+        origin: 1,
+        txn_opened: Stamp(1),
+        label: None,
+        writer: None,
+        txn: None,
+        change,
+    }
 }
 
 fn open(disk: &Memory) -> Result<Archive<&Memory>, LogError> {
@@ -64,11 +73,13 @@ fn write_five_records(disk: &Memory) -> Result<(), LogError> {
     let mut writer = LogWriter::new(first, SEGMENT_SIZE);
     writer.handle_next_segment_ready();
     for stamp in 1..=5 {
-        writer.append(&record(stamp));
+        writer.append(&[record(stamp)]);
         while let Some(group) = writer.poll_group() {
             let mut files = disk.0.borrow_mut();
-            files.entry(group.segment.to_string()).or_default()[group.offset..][..BLOCK_SIZE]
-                .copy_from_slice(&group.bytes);
+            group.fill(
+                &mut files.entry(group.segment.to_string()).or_default()[group.offset..]
+                    [..BLOCK_SIZE],
+            );
         }
     }
     Ok(())

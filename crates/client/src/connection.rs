@@ -125,6 +125,14 @@ impl Connection {
         Ok(())
     }
 
+    /// Fails if the node closes the connection, or sends anything, before the timeout.
+    pub fn await_timeout(&self) -> Result<(), Error> {
+        match self.stream.peek(&mut [0]).map_err(|error| error.kind()) {
+            Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => Ok(()),
+            _ => Err(Error::unreachable("it closed the connection")),
+        }
+    }
+
     pub fn await_frame(&mut self) -> Result<(), Error> {
         loop {
             let header = Header::read(&self.buffer[..self.end]).map_err(Error::unreachable)?;

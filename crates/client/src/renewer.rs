@@ -65,10 +65,13 @@ impl Renewer {
             let mut frame = Vec::new();
             Encoder::default().encode(sequence, &Message::Renew, &txns, &mut frame);
             connection = self.renew(connection, &mut interval, &frame).ok();
-            pause = if connection.is_some() { interval } else { interval.min(RETRY_PAUSE_MAX) };
+            pause =
+                if connection.is_some() { Duration::ZERO } else { interval.min(RETRY_PAUSE_MAX) };
         }
     }
 
+    /// Returns when the next renewal is due or, so that a restart is noticed at once, as soon as
+    /// the connection ends.
     fn renew(
         &self,
         connection: Option<Connection>,
@@ -84,6 +87,7 @@ impl Renewer {
             }
         };
         send(&connection.stream, frame)?;
-        connection.receive(|_| Ok(())).map(|()| connection)
+        connection.receive(|_| Ok(()))?;
+        connection.await_timeout().map(|()| connection)
     }
 }

@@ -46,5 +46,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let log = merged.try_get_error_log_for_merge_commit(&message, false).await;
     assert!(log.as_ref().is_some_and(|log| log.contains(r#"{"k": "x"}"#)), "{message}: {log:?}");
+
+    let plain = table().format(DataFormat::CSV).column_separator(",");
+    let plain = StreamLoadManager::new(config(), plain.build())?;
+    for label in ["kept", "dropped"] {
+        assert!(plain.begin_transaction(label).await? > 0);
+        plain.load_transaction_data(label, "db", "t", 0, "5,txn\n".into()).await?;
+        assert_eq!(plain.prepare_transaction(label).await?.number_loaded_rows, Some(1));
+    }
+    plain.commit_transaction("kept").await?;
+    plain.rollback_transaction("dropped").await?;
+    assert!(plain.commit_transaction("dropped").await.is_err());
     Ok(())
 }

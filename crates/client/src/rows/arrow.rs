@@ -67,3 +67,34 @@ fn without_unused_bytes(array: &ArrayRef) -> ArrayRef {
         _ => array.clone(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::types::Int64Type;
+    use arrow_array::{ListArray, StringArray, StringViewArray};
+    use arrow_ipc::reader::StreamReader;
+
+    use super::*;
+
+    #[test]
+    fn a_large_batch_is_divided_without_repeating_its_buffers() {
+        let texts = || (0..40_000).map(|row| format!("{row:1000}"));
+        let lists = (0..40_000).map(|row| Some(vec![Some(row); 125]));
+        let columns: [ArrayRef; 3] = [
+            Arc::new(StringArray::from_iter_values(texts())),
+            Arc::new(StringViewArray::from_iter_values(texts())),
+            Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
+        ];
+        for column in columns {
+            let batch = RecordBatch::try_from_iter([("column", column)]).unwrap();
+            let (streams, mut rows) = (streams(&batch).unwrap(), 0);
+            for stream in &streams {
+                let piece =
+                    StreamReader::try_new(&stream[..], None).unwrap().next().unwrap().unwrap();
+                assert!(stream.len() < 22_000_000 && piece == batch.slice(rows, piece.num_rows()));
+                rows += piece.num_rows();
+            }
+            assert_eq!((streams.len(), rows), (2, batch.num_rows()));
+        }
+    }
+}

@@ -201,7 +201,6 @@ impl TransactionCall {
 fn remark(report: &TxnReport) -> String {
     match &report.state {
         TxnState::Stalled(reason) => format!("it is committed, but not visible yet: {reason}"),
-        TxnState::Committed => "it is committed, but not visible yet".into(),
         TxnState::Visible if report.tally.is_none() => "it had been committed before".into(),
         _ => String::new(),
     }

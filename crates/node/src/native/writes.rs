@@ -153,22 +153,20 @@ impl Session<'_> {
     /// The original is in the log, but may not be synced or visible yet. A write without rows is
     /// ordered after it, so waiting for that waits for both.
     async fn repeat(&mut self, member: Member, awaiting_visibility: Option<Load>) {
-        let Some(load) = awaiting_visibility else {
-            let (link, stamp) = (self.link.clone(), self.shard.last_logged());
-            return spawn(async move {
-                link.shard.await_durable(stamp).await;
-                link.acknowledge(&[member], TxnState::Committed);
-            });
-        };
-        let write =
-            Write::new(Addition::to(&load.definition, Content::Rows(Bytes::new())), load.wait);
-        match self.shard.log_write(write).await {
-            Ok(logged) => self.answer_when_settled(logged, vec![member], load.wait),
-            // A refusal would say that nothing was written.
-            Err(refusal) => {
-                self.link.acknowledge(&[member], TxnState::Stalled(refusal.to_string()))
+        let mut state = TxnState::Committed;
+        if let Some(Load { definition, wait, .. }) = awaiting_visibility {
+            let no_rows = Addition::to(&definition, Content::Rows(Bytes::new()));
+            match self.shard.log_write(Write::new(no_rows, wait)).await {
+                Ok(logged) => return self.answer_when_settled(logged, vec![member], wait),
+                // Passing it on would say that nothing was written.
+                Err(refusal) => state = TxnState::Stalled(refusal.to_string()),
             }
         }
+        let (link, stamp) = (self.link.clone(), self.shard.last_logged());
+        spawn(async move {
+            link.shard.await_durable(stamp).await;
+            link.acknowledge(&[member], state);
+        });
     }
 
     /// One answer is expected already.

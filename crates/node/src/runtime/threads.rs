@@ -84,6 +84,8 @@ fn run_in_slices(
         executor.spawn(supervised(watchdog.clone().answer())).detach();
         Ok::<_, NodeError>(executor.run(async {
             let outcome = supervise(main).await;
+            // A dropped file is closed only when the executor next turns to its I/O.
+            glommio::timer::sleep(Duration::from_millis(1)).await;
             watchdog.forget_executor();
             outcome
         }))

@@ -15,6 +15,7 @@ use crate::messages::ToCoordinator;
 use crate::runtime::condition::Condition;
 use crate::runtime::{spawn, within};
 
+pub(super) const WAIT_IS_OVER: &str = "the timeout has passed";
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Waiters {
@@ -62,7 +63,7 @@ impl Shard {
                 TxnState::Visible => Ok(None),
                 TxnState::Aborted(reason) => Err(Refusal::NotFound(reason)),
                 TxnState::Stalled(reason) => Ok(Some(reason)),
-                _ => Ok(Some("the timeout has passed".into())),
+                _ => Ok(Some(WAIT_IS_OVER.into())),
             };
         }
     }

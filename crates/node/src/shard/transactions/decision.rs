@@ -15,6 +15,7 @@ use crate::log_keeper::ToKeeper;
 use crate::messages::ToCoordinator;
 use crate::runtime::within;
 use crate::shard::Shard;
+use crate::shard::waiters::WAIT_IS_OVER;
 
 /// A transaction that took in less is not worth waking the log's keeper for.
 const HELD_SIZE_MIN: u64 = 64 << 10;
@@ -220,7 +221,8 @@ impl Shard {
                 let ask = |reply| ToCoordinator::Publish(table, entry.stamp, reply);
                 let state =
                     within(limit.since(self.now()), self.context.coordinator.call(ask)).await;
-                state.and_then(Result::ok).unwrap_or(TxnState::Committed)
+                let state = state.and_then(Result::ok).filter(TxnState::ends_wait);
+                state.unwrap_or_else(|| TxnState::Stalled(WAIT_IS_OVER.into()))
             }
             (Action::Commit(_) | Action::CommitPrepared(_), state @ TxnState::Committed)
             | (Action::Abort(_), state @ TxnState::Aborted(_))
