@@ -63,6 +63,7 @@ def test_each_call_in_each_state(node, table):
 
     assert statuses(node, "begin", "load", "prepare", "load") == ["OK"] * 3 + ["TXN_NOT_EXISTS"]
     assert node.load("db.t", "9", label="L")["ExistingJobStatus"] == "RUNNING"
+    assert node.ingest("db.t", [{"id": 9}], **{"Idempotency-Key": "L"})[0] == 503
     assert statuses(node, "commit", "load", "rollback") == ["OK", "TXN_NOT_EXISTS", "FAILED"]
     assert call(node, "begin")["ExistingJobStatus"] == "FINISHED"
     assert node.load("db.t", "9", label="L")["ExistingJobStatus"] == "FINISHED"
@@ -85,17 +86,35 @@ def test_a_load_that_fails_aborts_its_transaction(node, table, body, headers, st
     assert "a load failed" in call(node, "commit")["Message"] and len(commits(table)) == 1
 
 
+def start_load(node):
+    """Returns the socket, which has sent the first of two rows."""
+    headers = {**AUTH, "label": "L", "db": "db", "table": "t", "Content-Length": 4}
+    head, slow = "".join(f"{name}: {value}\r\n" for name, value in headers.items()), node.socket()
+    slow.sendall(f"PUT /api/transaction/load HTTP/1.1\r\n{head}\r\n1\n".encode())
+    return slow
+
+
 def test_a_load_under_way_keeps_off_a_commit_and_the_idle_timeout(node, table):
     call(node, "begin", idle_transaction_timeout="1")
-    headers = {**AUTH, "label": "L", "db": "db", "table": "t", "Content-Length": 4}
-    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    with node.socket() as slow:
-        slow.sendall(f"PUT /api/transaction/load HTTP/1.1\r\n{head}\r\n1\n".encode())
+    with start_load(node) as slow:
         time.sleep(1.6)
         assert statuses(node, "commit", "load") == ["TXN_IN_PROCESSING"] * 2
         slow.sendall(b"2\n")
         assert read_reply(slow)["Status"] == "OK"
     assert statuses(node, "commit") == ["OK"] and column(table, "id") == [1, 2]
+
+
+def test_a_load_cut_short_by_a_stop_gets_no_reply_that_says_aborted(node, table):
+    statuses(node, "begin", "load")
+    with start_load(node) as slow:
+        time.sleep(0.3)
+        node.process.terminate()
+        wait_until(lambda: "stopping" in node.log.read_text())
+        time.sleep(0.3)
+        slow.sendall(b"2\n")
+        assert slow.recv(100) == b""
+    node.process.wait()
+    assert statuses(node.start(), "rollback") == ["OK"] and len(commits(table)) == 1
 
 
 def test_each_timeout_aborts_and_frees_the_files(node, table):

@@ -228,3 +228,24 @@ def test_a_transaction_larger_than_memory_is_one_version(unstarted):
     assert node.peak_memory_mib() < 200 and len(commits(path)) == 2
     assert node.metric("backlog_bytes") == [0]
     assert all(read(path)["id"].sort().to_list() == list(range(count)) for read in READERS[:2])
+
+
+def fill_backlog(node, table):
+    """Stalls the table, and writes to it until it is refused."""
+    node.table_path(table).rename(node.folder / table)
+    for size in [400_000, 10_000, 100]:
+        while node.ingest(table, [{"text": "x" * size}])[0] == 200:
+            pass
+
+
+def test_stalled_tables_stop_neither_a_prepared_commit_nor_a_large_transaction(unstarted):
+    node = unstarted.start(1, TIGHT + "admission_wait_ms = 300")
+    path, *_ = (node.create(f"db.{name}", COLUMNS) for name in "tabc")
+    with Driver(node.native_port) as driver:
+        txn = driver.do("begin")
+        driver.do("add db.t 0 1 1 0", "add db.a 0 100 100 1000", "prepare")
+        for name in "abc":
+            fill_backlog(node, f"db.{name}")
+        assert "not visible yet" in node.sql(f"COMMIT PREPARED {txn}")["Notes"][0]
+        driver.do("begin", "add db.t 1 20000 100 1000", "commit")
+    assert column(path, "id") == list(range(20_000))

@@ -140,7 +140,8 @@ impl Client {
         self.0.pipeline.flush().await
     }
 
-    /// Runs statements such as `CREATE TABLE`. They are not resent after a lost connection.
+    /// Runs statements such as `CREATE TABLE`. If one fails, those before it stand. They are not
+    /// resent after a lost connection.
     pub async fn sql(&self, statements: &str) -> Result<SqlOutput, Error> {
         let (_, json) = self.0.pipeline.call(Ask::Sql, Payload::text(statements)?).await?;
         serde_json::from_slice(&json).map_err(|error| Error::OutcomeUnknown(error.to_string()))
@@ -182,14 +183,10 @@ impl Drop for Inner {
 }
 
 impl Written {
-    pub(crate) fn of(done: Done) -> Result<Self, Error> {
-        let Done { rows, rows_filtered, is_repeat, state, .. } = done;
-        let unpublished_because = match state {
-            TxnState::Aborted(reason) => return Err(Error::NotFound(reason)),
-            TxnState::Stalled(reason) => Some(reason),
-            _ => None,
-        };
-        Ok(Self { rows, rows_filtered, is_repeat, unpublished_because })
+    pub(crate) fn of(Done { rows, rows_filtered, is_repeat, state, .. }: Done) -> Self {
+        let unpublished_because =
+            if let TxnState::Stalled(reason) = state { Some(reason) } else { None };
+        Self { rows, rows_filtered, is_repeat, unpublished_because }
     }
 }
 
@@ -224,7 +221,7 @@ impl Future for Pending {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let answer = ready!(Pin::new(&mut self.answer).poll(context));
-        let last = Written::of(answer.unwrap_or_else(|_| Err(closed()))?.0)?;
+        let last = Written::of(answer.unwrap_or_else(|_| Err(closed()))?.0);
         let Written { rows, rows_filtered, is_repeat, .. } = self.before;
         Poll::Ready(Ok(Written {
             rows: rows + last.rows,

@@ -2,7 +2,8 @@
 
 use millrace_protocol::Fault;
 
-/// With any but [`Error::OutcomeUnknown`], the call had no effect.
+/// With any but [`Error::OutcomeUnknown`], the call had no effect. Of several SQL statements, those
+/// before the one that failed stand.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

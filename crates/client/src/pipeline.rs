@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
-use millrace_core::TxnId;
+use millrace_core::{TxnId, TxnState};
 use millrace_protocol::{Ack, Done, Encoder, Frame, Message, Step, Write};
 
 use crate::connection::{Connection, Dialer, lock, send};
@@ -47,6 +47,16 @@ struct Request {
 }
 
 impl Request {
+    fn answer(&self, done: Done, payload: &[u8]) -> Answer {
+        match (&self.ask, done) {
+            // Its table was dropped while it waited.
+            (Ask::Write { .. }, Done { state: TxnState::Aborted(reason), .. }) => {
+                Err(Error::NotFound(reason))
+            }
+            (_, done) => Ok((done, payload.to_vec())),
+        }
+    }
+
     fn message(&self) -> Message<'_> {
         match &self.ask {
             Ask::Write { table, ack, txn } => {
@@ -196,6 +206,14 @@ impl Pipeline {
         self.until(flushed).await.map_or(Ok(()), Err)
     }
 
+    /// Takes back a count that a transaction's handle added for itself.
+    pub fn count_as_answered(&self, writes: &TxnWrites) {
+        if writes.unanswered.fetch_sub(1, Ordering::AcqRel) == 1 {
+            let waiting = std::mem::take(&mut lock(&self.state).waiting);
+            waiting.into_iter().for_each(Waker::wake);
+        }
+    }
+
     pub async fn await_answers(&self, writes: &TxnWrites) {
         self.until(|_| (writes.unanswered.load(Ordering::Acquire) == 0).then_some(())).await;
     }
@@ -316,16 +334,22 @@ impl Pipeline {
             connection.await_frame()?;
             let (mut state, now) = (lock(&self.state), Instant::now());
             let received = connection.receive(|Frame { sequence, message, payload }| {
-                answered.extend(match message {
+                match message {
                     Message::Done(done) => {
-                        state.queue.handle_done(sequence).zip(Some(Ok((done, payload.to_vec()))))
+                        let answer = |request: Request| {
+                            let answer = request.answer(done, payload);
+                            (request, answer)
+                        };
+                        answered.extend(state.queue.handle_done(sequence).map(answer));
                     }
                     Message::Refused { fault, reason } => {
                         let failed = state.queue.handle_refused(sequence, fault, reason, now);
-                        failed.map(|(request, error)| (request, Err(error)))
+                        answered.extend(
+                            failed.into_iter().map(|(request, error)| (request, Err(error))),
+                        );
                     }
                     _ => return Err(Error::unreachable("it sent something other than an answer")),
-                });
+                }
                 Ok(())
             });
             state.has_had_answer |= !answered.is_empty();

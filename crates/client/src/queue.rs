@@ -149,25 +149,26 @@ impl<T> Queue<T> {
         self.take_in_flight(sequence).map(|(entry, _)| entry.request)
     }
 
-    /// Returns the request if it has failed for good.
+    /// Returns the requests that have failed for good.
     pub fn handle_refused(
         &mut self,
         sequence: u64,
         fault: Fault,
         reason: &str,
         now: Instant,
-    ) -> Option<(T, Error)> {
-        let (mut entry, place) = self.take_in_flight(sequence)?;
+    ) -> Vec<(T, Error)> {
+        let Some((mut entry, place)) = self.take_in_flight(sequence) else { return Vec::new() };
         if entry.nature == Nature::Write {
             // The node refuses only a write that it has not loaded, and skips all that follows it.
             (entry.is_in_doubt, self.owes_resume, self.in_flight_max) = (false, true, place + 1);
             self.send_again_from(place);
         }
-        if fault != Fault::TryAgain {
-            return Some((entry.request, Error::refused(fault, reason)));
-        }
-        if now.duration_since(entry.made_at) >= self.retry_for {
-            return Some(entry.fail(&Error::refused(fault, reason)));
+        let error = Error::refused(fault, reason);
+        match fault {
+            Fault::TryAgain => {}
+            // The node may have forgotten a transaction that the first try decided.
+            Fault::NotFound => return vec![entry.fail(&error)],
+            _ => return vec![(entry.request, error)],
         }
         (self.paused_until, self.size) = (Some(now + RETRY_PAUSE), self.size + entry.size);
         if entry.nature == Nature::Write {
@@ -176,7 +177,9 @@ impl<T> Queue<T> {
             self.last_sequence += 1;
             self.unsent.push_back(Entry { sequence: self.last_sequence, ..entry });
         }
-        None
+        // Those behind it too, or each would wait for a refusal of its own.
+        let retry_for = self.retry_for;
+        self.give_up(&error, |entry| now.duration_since(entry.made_at) >= retry_for)
     }
 
     /// A connection has ended, or could not be made. Returns the requests that are given up.

@@ -33,12 +33,27 @@ pub enum TransactionState {
     Aborted(String),
 }
 
-/// Spoils the transaction unless a write is handed over whole.
-struct Unfinished<'a>(&'a TxnWrites);
+/// A write that is being handed over. A commit waits for it, and it spoils the transaction unless
+/// all of it is queued.
+struct Handover<'a> {
+    transaction: &'a Transaction,
+    is_whole: bool,
+}
 
-impl Drop for Unfinished<'_> {
+impl<'a> Handover<'a> {
+    fn begin(transaction: &'a Transaction) -> Self {
+        transaction.writes.unanswered.fetch_add(1, Ordering::Relaxed);
+        Self { transaction, is_whole: false }
+    }
+}
+
+impl Drop for Handover<'_> {
     fn drop(&mut self) {
-        self.0.first_failure.get_or_init(|| Error::invalid("it was not sent whole"));
+        let Transaction { client, writes, .. } = self.transaction;
+        if !self.is_whole {
+            writes.first_failure.get_or_init(|| Error::invalid("it was not sent whole"));
+        }
+        client.0.pipeline.count_as_answered(writes);
     }
 }
 
@@ -64,7 +79,7 @@ impl Transaction {
 
     /// Starts a [`Self::write`]. A prepare or a commit waits for all that were started.
     pub async fn send(&self, table: &str, rows: Rows) -> Result<Pending, Error> {
-        let (unfinished, mut last) = (Unfinished(&self.writes), None::<Pending>);
+        let (mut handover, mut last) = (Handover::begin(self), None::<Pending>);
         for payload in rows.into_payloads() {
             let ask = Ask::Write {
                 table: table.into(),
@@ -79,7 +94,7 @@ impl Transaction {
             }
             last = Some(pending);
         }
-        std::mem::forget(unfinished);
+        handover.is_whole = true;
         Ok(last.expect("rows have at least one payload"))
     }
 
@@ -91,7 +106,7 @@ impl Transaction {
 
     /// Commits, whether or not it is prepared. Repeating this succeeds; after an abort it fails.
     pub async fn commit(&self, ack: Ack) -> Result<Written, Error> {
-        Written::of(self.decide(Step::Commit, ack).await?)
+        self.decide(Step::Commit, ack).await.map(Written::of)
     }
 
     /// Discards the rows. Repeating this succeeds; after a commit it fails.

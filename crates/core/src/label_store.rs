@@ -114,12 +114,6 @@ impl LabelStore {
         }
     }
 
-    /// Judges the bad rows of a body, which are logged apart from its good ones.
-    pub fn judge_companion(&self, key: LabelKey, fingerprint: u64, now: Stamp) -> LabelVerdict {
-        let own_key = key.with_fingerprint(!fingerprint);
-        self.get(own_key, now).map_or(LabelVerdict::New(own_key), |_| LabelVerdict::Retry)
-    }
-
     /// Remembers a write, and forgets the oldest if the store is full.
     pub fn insert(&mut self, entry: LabelEntry, now: Stamp) {
         let position = self.ring.push(entry);

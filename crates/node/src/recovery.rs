@@ -92,7 +92,17 @@ pub(crate) fn recover(
             Entry::Doomed(_) => {}
         }
     }
-    recover_log(config, slots, log, coordinator).map_err(|cause| config.log_error(cause))
+    let recovered =
+        recover_log(config, slots, log, coordinator).map_err(|cause| config.log_error(cause))?;
+    let transactions = recovered.shards.iter().flat_map(|shard| &shard.transactions);
+    // Its commit is one write to the log.
+    match transactions.map(|seed| 2 * seed.staged_size()).max() {
+        Some(size) if size > config.segment_size() => Err(NodeError::Config(format!(
+            "log.segment_mib must be at least {} until the open and prepared transactions are decided",
+            size.div_ceil(1 << 20)
+        ))),
+        _ => Ok(recovered),
+    }
 }
 
 fn recover_log(

@@ -38,7 +38,7 @@ pub(crate) struct Running {
     keeper_thread: Option<JoinHandle<()>>,
     other_threads: Vec<JoinHandle<()>>,
     _pool_threads: PoolThreads,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 impl Running {
@@ -48,7 +48,7 @@ impl Running {
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
         let memory = MemoryPlan::new(config, slots.shards())?;
-        let lock = lock_data_folder(config)?;
+        let lock = Arc::new(lock_data_folder(config)?);
         let bind = |address: Option<_>, arrival| {
             let bind = |address| {
                 Acceptor::bind(address, arrival)
@@ -62,7 +62,7 @@ impl Running {
 
         let (alarm, alarms) = unbounded();
         let alarm = Alarm(alarm);
-        let (pool, pool_threads) = BlockingPool::start(&alarm)?;
+        let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
         let sink = match sink {
             Some(sink) => sink,
             None => {

@@ -78,7 +78,7 @@ fn each_good_write_is_loaded_once_and_in_order_and_each_bad_one_reported() {
                     }
                     Some((sequence, Some(fault))) => {
                         let failed = queue.handle_refused(sequence, fault, "", now);
-                        outcomes.extend(failed.map(|(write, _)| (write, false)));
+                        outcomes.extend(failed.into_iter().map(|(write, _)| (write, false)));
                     }
                     None => {}
                 },
@@ -131,4 +131,26 @@ fn a_write_is_not_resent_to_a_node_that_may_have_forgotten_it() {
         queue.handle_welcome(&welcome, now + reach)[..],
         [("sent", Error::OutcomeUnknown(_))]
     ));
+}
+
+#[test]
+fn an_overload_that_outlasts_the_limit_fails_all_that_have_waited_so_long() {
+    let now = Instant::now();
+    let mut queue = with_one_sent_and_one_unsent(Nature::Write, now);
+    queue.push("later", Nature::Write, 1, now + Duration::from_secs(30));
+    let failed = queue.handle_refused(1, Fault::TryAgain, "full", now + Duration::from_secs(60));
+    let full = Error::Unavailable("full".into());
+    assert_eq!(failed, [("sent", full.clone()), ("unsent", full)]);
+    assert!(queue.is_answered_through(2) && !queue.is_answered_through(3));
+}
+
+#[test]
+fn a_transaction_that_is_forgotten_after_a_lost_answer_has_an_unknown_outcome() {
+    let now = Instant::now();
+    let mut queue = with_one_sent_and_one_unsent(Nature::Repeatable, now);
+    queue.handle_disconnected(&Error::unreachable("gone"), now);
+    assert_eq!(queue.poll_send(now, 2).1.count(), 2);
+    let errors =
+        [1, 2].map(|sequence| queue.handle_refused(sequence, Fault::NotFound, "", now).remove(0).1);
+    assert!(matches!(errors, [Error::OutcomeUnknown(_), Error::NotFound(_)]));
 }

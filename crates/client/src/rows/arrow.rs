@@ -11,19 +11,18 @@ use super::PAYLOAD_SIZE_TARGET;
 
 pub(super) fn streams(batch: &RecordBatch) -> Result<Vec<Vec<u8>>, ArrowError> {
     let mut streams = Vec::new();
-    divide(batch, usize::MAX, &mut streams).map(|()| streams)
+    divide(batch, &mut streams).map(|()| streams)
 }
 
 /// Halving goes on for as long as it helps, which it does not where a dictionary is most of it.
-fn divide(
-    batch: &RecordBatch,
-    size_before: usize,
-    streams: &mut Vec<Vec<u8>>,
-) -> Result<(), ArrowError> {
-    let (size, rows) = (batch.columns().iter().map(used_size).sum::<usize>(), batch.num_rows());
-    if size > PAYLOAD_SIZE_TARGET && rows > 1 && size < size_before {
-        divide(&batch.slice(0, rows / 2), size, streams)?;
-        return divide(&batch.slice(rows / 2, rows - rows / 2), size, streams);
+fn divide(batch: &RecordBatch, streams: &mut Vec<Vec<u8>>) -> Result<(), ArrowError> {
+    let size_of = |batch: &RecordBatch| batch.columns().iter().map(used_size).sum::<usize>();
+    let (size, rows) = (size_of(batch), batch.num_rows());
+    if size > PAYLOAD_SIZE_TARGET && rows > 1 {
+        let halves = [batch.slice(0, rows / 2), batch.slice(rows / 2, rows - rows / 2)];
+        if halves.iter().map(size_of).sum::<usize>() < size + size / 10 * 8 {
+            return halves.iter().try_for_each(|half| divide(half, streams));
+        }
     }
     let columns = batch.columns().iter().map(without_unused_bytes).collect();
     let batch = RecordBatch::try_new(batch.schema(), columns)?;
@@ -71,10 +70,19 @@ fn without_unused_bytes(array: &ArrayRef) -> ArrayRef {
 #[cfg(test)]
 mod tests {
     use arrow_array::types::Int64Type;
-    use arrow_array::{ListArray, StringArray, StringViewArray};
+    use arrow_array::{DictionaryArray, Int32Array, ListArray, StringArray, StringViewArray};
     use arrow_ipc::reader::StreamReader;
 
     use super::*;
+
+    #[test]
+    fn a_batch_that_is_mostly_dictionary_stays_whole() {
+        let values = StringArray::from_iter_values((0..40_000).map(|row| format!("{row:1000}")));
+        let column =
+            DictionaryArray::new(Int32Array::from_iter_values(0..40_000), Arc::new(values));
+        let batch = RecordBatch::try_from_iter([("column", Arc::new(column) as ArrayRef)]).unwrap();
+        assert_eq!(streams(&batch).unwrap().len(), 1);
+    }
 
     #[test]
     fn a_large_batch_is_divided_without_repeating_its_buffers() {

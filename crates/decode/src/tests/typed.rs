@@ -204,3 +204,31 @@ fn a_declined_body_leaves_the_rows_of_those_before_it() {
         );
     }
 }
+
+#[test]
+fn a_few_bytes_that_stand_for_too_many_values_are_refused_before_they_are_unpacked() {
+    let read = |column: ArrayRef| {
+        read_stream(&as_stream(&RecordBatch::try_from_iter([("a", column)]).unwrap(), None))
+            .map(drop)
+    };
+    let run = |rows: i64, values: &dyn Array| -> ArrayRef {
+        Arc::new(RunArray::<Int64Type>::try_new(&vec![rows].into(), values).unwrap())
+    };
+    let long_text = StringArray::from(vec!["x".repeat(100_000)]);
+    let long_list =
+        ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![Some(1); 50_000])]);
+    let item = Arc::new(arrow_schema::Field::new("item", arrow_schema::DataType::Int32, true));
+    let (starts, sizes) = (vec![0; 50_000].into(), vec![50_000; 50_000].into());
+    let views = ListViewArray::new(item, starts, sizes, long_list.values().clone(), None);
+    let dictionary = DictionaryArray::new(Int8Array::from(vec![0; 50_000]), Arc::new(long_list));
+    let bombs = [
+        run(100_000_000_000, &Int32Array::from(vec![1])),
+        run(100_000, &long_text),
+        Arc::new(views),
+        Arc::new(dictionary),
+    ];
+    for bomb in bombs {
+        assert!(read(bomb).unwrap_err().to_string().contains("too many values"));
+    }
+    read(run(1_000_000, &StringArray::from(vec!["constant"]))).unwrap();
+}

@@ -6,6 +6,7 @@
 mod adopted;
 mod arrow_stream;
 mod cells;
+mod expansion;
 mod fixed_values;
 mod parquet_batches;
 mod render;
@@ -38,6 +39,7 @@ pub struct TypedBatch {
 
 impl TypedBatch {
     fn new(batch: &RecordBatch) -> Result<Self, DecodeError> {
+        expansion::check(batch)?;
         let columns = batch.columns().iter().map(Cells::new).collect::<Result<_, _>>()?;
         Ok(Self { schema: batch.schema(), columns, rows: batch.num_rows() })
     }

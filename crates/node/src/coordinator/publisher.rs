@@ -51,12 +51,14 @@ struct Batch {
 }
 
 impl Batch {
-    /// Large slices are written where they are. The rest go to the shard with most of them.
-    fn gather(mut slices: Vec<(usize, Slice)>) -> Self {
+    /// Large slices are written where they are. The rest go to the shard with most of them. For a
+    /// sink that `takes_rows` itself, staged loads keep their places among the rows.
+    fn gather(mut slices: Vec<(usize, Slice)>, takes_rows: bool) -> Self {
         slices.sort_by_key(|(_, slice)| std::cmp::Reverse(slice.cost));
         let (mut rows, mut staged) = (Vec::<(usize, Vec<Change>)>::new(), Vec::new());
         for (shard, Slice { mut changes, cost, .. }) in slices {
-            staged.extend(changes.extract_if(.., |change| change.content.is_staged()));
+            staged
+                .extend(changes.extract_if(.., |change| change.content.is_staged() && !takes_rows));
             changes.retain(|change| !change.content.bytes().is_empty());
             match rows.last_mut() {
                 Some((_, gathered)) if cost < OWN_FILE_COST_MIN => gathered.append(&mut changes),
@@ -80,7 +82,7 @@ impl Batch {
 
     fn in_stamp_order(&self) -> Vec<Change> {
         let rows = self.rows.iter().flat_map(|(_, changes)| changes.iter());
-        let mut all: Vec<_> = self.staged.iter().chain(rows).cloned().collect();
+        let mut all: Vec<_> = rows.cloned().collect();
         all.sort_by_key(|change| change.stamp);
         all
     }
@@ -252,7 +254,13 @@ impl Coordinator {
         let mut committed = None;
         if let Some(publisher) = &publisher {
             publisher.is_publishing.set(true);
-            committed = self.commit_with_retries(publisher, Batch::gather(slices), &awaited).await;
+            committed = self
+                .commit_with_retries(
+                    publisher,
+                    Batch::gather(slices, self.context.store.is_spooled()),
+                    &awaited,
+                )
+                .await;
             if committed.is_some() {
                 publisher.position.set(cut.max(publisher.position()));
                 publisher.unfinished.set(unfinished);
@@ -285,18 +293,19 @@ impl Coordinator {
         awaited: &[TxnId],
     ) -> Option<bool> {
         let table = &publisher.table().spec.name;
-        let (mut pause, staged) = (Duration::ZERO, batch.staged.clone());
+        let among_rows = batch.rows.iter().flat_map(|(_, changes)| changes.iter());
+        let spooled: Vec<_> =
+            among_rows.filter(|change| change.content.is_staged()).cloned().collect();
+        let mut pause = Duration::ZERO;
         while !publisher.is_dropped.get() {
             match publisher.attempt(&self.context, &mut batch).await {
                 Ok(made_commit) => {
                     if publisher.stall.take().is_some() {
                         tracing::info!(%table, "publishing again");
                     }
-                    if !staged.is_empty() {
+                    if !spooled.is_empty() {
                         let (store, table) = (self.context.store.clone(), publisher.table());
-                        drop(
-                            self.context.pool.run(move || store.release_committed(&table, &staged)),
-                        );
+                        drop(self.context.pool.run(move || store.free_spooled(&table, &spooled)));
                     }
                     return Some(made_commit);
                 }
@@ -339,22 +348,20 @@ mod tests {
 
     #[test]
     fn small_slices_make_one_file_in_stamp_order() {
-        let batch = Batch::gather(vec![
-            (0, slice(10, &[2, 5])),
-            (1, slice(30, &[1, 4])),
-            (2, slice(20, &[3])),
-        ]);
+        let batch = Batch::gather(
+            vec![(0, slice(10, &[2, 5])), (1, slice(30, &[1, 4])), (2, slice(20, &[3]))],
+            false,
+        );
         assert_eq!(plan(&batch), [(1, vec![1, 2, 3, 4, 5])]);
     }
 
     #[test]
     fn large_slices_stay_where_they_are_and_replay_skips_what_the_table_has() {
         let large = OWN_FILE_COST_MIN;
-        let mut batch = Batch::gather(vec![
-            (0, slice(large + 1, &[1, 2])),
-            (1, slice(large, &[4])),
-            (2, slice(1, &[3])),
-        ]);
+        let mut batch = Batch::gather(
+            vec![(0, slice(large + 1, &[1, 2])), (1, slice(large, &[4])), (2, slice(1, &[3]))],
+            false,
+        );
         assert_eq!(plan(&batch), [(0, vec![1, 2]), (1, vec![3, 4])]);
         batch.skip_through(Stamp(3));
         assert_eq!((plan(&batch), batch.position()), (vec![(1, vec![4])], Stamp(4)));

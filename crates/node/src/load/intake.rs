@@ -283,7 +283,9 @@ impl<'a> Intake<'a> {
         let dead_letters = match &mut self.dead_letters {
             None => None,
             Some(each) => Some(
-                Box::pin(each.output.finish(shard)).await.inspect_err(|_| rows.discard(shard))?,
+                Box::pin(each.output.finish(shard))
+                    .await
+                    .inspect_err(|_| shard.discard(std::slice::from_ref(&rows)))?,
             ),
         };
         let size = rows.content.bytes().len();

@@ -7,6 +7,7 @@ mod source;
 mod text;
 mod typed;
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -181,15 +182,26 @@ impl Addition {
     pub fn to(table: &Table, content: Content) -> Self {
         Self { table: table.id, schema_version: table.schema_version, content }
     }
+}
 
-    /// Frees what was staged for rows that will not be logged. A dropped table's files go with it.
-    pub fn discard(&self, shard: &Shard) {
-        if let (Content::Staged(part), Some(table)) =
-            (&self.content, shard.tables.by_id(self.table))
+impl Shard {
+    /// Frees what was staged for rows that will not be published, in one job for each table. A
+    /// dropped table's files go with it.
+    pub fn discard(&self, additions: &[Addition]) {
+        let mut by_table = BTreeMap::<_, Vec<_>>::new();
+        for Addition { table, content, .. } in
+            additions.iter().filter(|each| each.content.is_staged())
         {
-            let (store, table, part) =
-                (shard.context.store.clone(), table.definition(), part.clone());
-            drop(shard.context.pool.run(move || store.staging().discard(&table, &part)));
+            by_table.entry(*table).or_default().push(content.bytes().clone());
+        }
+        for (table, parts) in by_table {
+            let Some(table) = self.tables.by_id(table).map(|each| each.definition()) else {
+                continue;
+            };
+            let store = self.context.store.clone();
+            let discard =
+                move || parts.iter().for_each(|part| store.staging().discard(&table, part));
+            drop(self.context.pool.run(discard));
         }
     }
 }

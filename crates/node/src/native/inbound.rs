@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_lite::AsyncReadExt;
 use millrace_core::TableId;
 use millrace_protocol::{Frame, FrameError, HEADER_SIZE, Header, Sum};
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::Ending;
 use super::link::Link;
@@ -27,9 +27,9 @@ const READ_AHEAD_AFTER_LARGE: usize = 256;
 /// Is hashed while it is still in the core's cache.
 const PIECE_SIZE: usize = 256 << 10;
 
-/// Buffers and frames each get half of their pool at most, so that neither can shut out the other.
-const BUFFERS: TableId = TableId::from_u128(1);
-const FRAMES: TableId = TableId::from_u128(2);
+/// Large buffers share one allowance, and so take half of their pool at most.
+const BUFFERS: TableId = TableId::NONE;
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Inbound {
     link: Rc<Link>,
@@ -154,20 +154,22 @@ impl Inbound {
     /// Takes the frame that has this header. Until there is memory for it nothing more is read,
     /// which holds the client back.
     pub async fn receive(&mut self, header: Header) -> Result<Received, Ending> {
+        self.consume(HEADER_SIZE);
+        let mut message = vec![0; header.message_size];
+        self.fill(&mut message).await?;
+
+        // Writes to different tables have different messages, and so an allowance each.
+        let allowance = TableId::from_u128(xxh3_64(&message).into());
         let (pool, size) = (self.link.shard.frame_memory.clone(), header.frame_size());
-        let share = size.min(self.link.shard.context.memory.frames / 2);
-        let mut memory =
-            if is_small(header.payload_size) { Some(pool.take(FRAMES, 0)) } else { None };
+        let share = size.min(self.link.shard.context.memory.frames / 4);
+        let mut memory = is_small(header.payload_size).then(|| pool.take(allowance, 0));
         while memory.is_none() && !self.link.is_broken() {
-            memory = pool.lease(FRAMES, share, Duration::from_secs(1)).await;
+            memory = pool.lease(allowance, share, MEMORY_CHECK_INTERVAL).await;
         }
         let mut memory = memory.ok_or(Ending::Silent)?;
         memory.resize(size);
 
-        self.consume(HEADER_SIZE);
-        let (mut message, mut payload) =
-            (vec![0; header.message_size], vec![0; header.payload_size]);
-        self.fill(&mut message).await?;
+        let mut payload = vec![0; header.payload_size];
         let mut hasher = Box::new(Xxh3Default::new());
         for piece in payload.chunks_mut(PIECE_SIZE) {
             self.fill(piece).await?;

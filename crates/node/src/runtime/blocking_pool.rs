@@ -1,8 +1,9 @@
 //! Side threads for calls that block, such as those on a table's folder.
 
+use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicIsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,8 @@ struct Threads {
     /// A thread that a shard starts must not stay on that shard's CPU.
     cpus: CpuSet,
     alarm: Alarm,
+    /// Each thread holds it, so that no other node starts while a hung call may yet write.
+    folder_lock: Weak<File>,
 }
 
 /// Ends the pool's threads when it is dropped, once they have run what is queued.
@@ -68,8 +71,9 @@ impl Threads {
         if self.handles().len() >= THREAD_COUNT_MAX {
             return Ok(());
         }
-        let threads = self.clone();
+        let (threads, folder_lock) = (self.clone(), self.folder_lock.upgrade());
         let handle = self.alarm.spawn("table-io".into(), move || {
+            let _folder_lock = folder_lock;
             let _ = sched_setaffinity(None, &threads.cpus);
             while let Ok(Some(job)) = threads.queue.recv() {
                 job();
@@ -84,10 +88,11 @@ impl Threads {
 }
 
 impl BlockingPool {
-    pub fn start(alarm: &Alarm) -> io::Result<(Self, PoolThreads)> {
+    pub fn start(alarm: &Alarm, folder_lock: Weak<File>) -> io::Result<(Self, PoolThreads)> {
         let (jobs, queue) = unbounded();
         let (handles, spare, cpus) = (Mutex::default(), 0.into(), sched_getaffinity(None)?);
-        let threads = Arc::new(Threads { queue, handles, spare, cpus, alarm: alarm.clone() });
+        let threads =
+            Arc::new(Threads { queue, handles, spare, cpus, alarm: alarm.clone(), folder_lock });
         threads.add()?;
         let pool = Self { jobs, threads };
         Ok((pool.clone(), PoolThreads(pool)))
@@ -120,7 +125,7 @@ mod tests {
 
     #[test]
     fn hung_jobs_hold_up_no_other() {
-        let (pool, _threads) = BlockingPool::start(&Alarm(unbounded().0)).unwrap();
+        let (pool, _threads) = BlockingPool::start(&Alarm(unbounded().0), Weak::new()).unwrap();
         let (_release, hang) = unbounded::<()>();
         for _ in 0..50 {
             let hang = hang.clone();

@@ -6,9 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use millrace_core::{
     Change, Content, LabelEntry, LabelVerdict, Notice, Stamp, TableId, Txn, TxnId, Urgency,
-    WriterMark,
 };
-use millrace_wal::{BLOCK_SIZE, Record};
+use millrace_wal::Record;
 
 use super::{Lease, Shard, ShardTable};
 use crate::coordinator::TABLE_DROPPED;
@@ -72,7 +71,7 @@ impl Shard {
             Some((txn, tally)) => Box::pin(self.add_to_transaction(txn, tally, write)).await,
             None => self.add_to_batch(write).await,
         };
-        logged.inspect_err(|_| staged.iter().for_each(|addition| addition.discard(self)))
+        logged.inspect_err(|_| self.discard(&staged))
     }
 
     /// Waits until the write is durable and, if it asked, visible.
@@ -99,28 +98,37 @@ impl Shard {
         let Write { rows, dead_letters, label, writer, wait, admission, .. } = write;
         let (rows, dead_letters) = self.admit(rows, dead_letters).await?;
         // From admission to the append nothing waits, so no other write comes between.
-        let (table, now) = (rows.table.id, self.now());
+        let now = self.now();
         let verdict = label.map(|claim| self.judge_label(claim, now)).transpose()?;
-        // They go first: a crash between the two must not leave good rows whose bad ones are lost.
-        let letters_notice = dead_letters.map(|letters| {
-            let verdict =
-                verdict.zip(label).map(|(of_rows, LabelClaim { key, fingerprint, .. })| {
-                    match of_rows {
-                        LabelVerdict::New(_) => {
-                            self.labels.borrow().store.judge_companion(key, fingerprint, now)
-                        }
-                        LabelVerdict::Retry => LabelVerdict::Retry,
-                    }
-                });
-            let table = letters.table.id;
-            (table, self.log_rows(letters, verdict.zip(label), None, Wait::default(), now).1)
-        });
-        let (logged, notice) = self.log_rows(rows, verdict.zip(label), writer, wait, now);
+        let (stamp, is_retry) =
+            (self.stamper.borrow_mut().stamp(now), verdict == Some(LabelVerdict::Retry));
+        let label = match verdict.zip(label) {
+            Some((LabelVerdict::New(key), LabelClaim { fingerprint, .. })) => {
+                Some(LabelEntry { key, table: rows.table.id.tag(), fingerprint, stamp })
+            }
+            _ => None,
+        };
+        label.into_iter().for_each(|entry| self.labels.borrow_mut().insert(entry));
+        let (table, txn, record) = self.enter(rows, is_retry, stamp);
+        let record = Record { label, writer, ..record };
+        let letters_notice = match dead_letters.map(|letters| self.enter(letters, is_retry, stamp))
+        {
+            None => {
+                self.log.append(std::slice::from_ref(&record));
+                None
+            }
+            Some((table, txn, letters)) => {
+                // As one, so that a crash can neither lose the bad rows nor have them sent twice.
+                self.log.append(&[record.clone(), letters.clone()]);
+                Some((table.id, self.push_to_batch(&table, txn, letters.change, Wait::default()).1))
+            }
+        };
+        let (logged, notice) = self.push_to_batch(&table, txn, record.change, wait);
         drop(admission);
-        for (table, notice) in letters_notice.into_iter().chain([(table, notice)]) {
+        for (table, notice) in letters_notice.into_iter().chain([(table.id, notice)]) {
             self.notify_coordinator(table, notice).await;
         }
-        Ok(logged)
+        Ok(Logged { is_retry, ..logged })
     }
 
     /// How long a request may wait for memory or disk space.
@@ -161,8 +169,7 @@ impl Shard {
         let (mut size, mut letters_memory) = (Record::size_max(&rows.content), None);
         if let Some(Addition { table, content, .. }) = &dead_letters {
             letters_memory = Some(Box::pin(self.lease_backlog(*table, content.cost())).await?);
-            // A group may end between the two records.
-            size += Record::size_max(content) + 2 * BLOCK_SIZE;
+            size += Record::size_max(content);
         }
         self.await_log_room(size).await?;
         let admitted = |(rows, memory): (Addition, Lease)| {
@@ -173,6 +180,9 @@ impl Shard {
 
     fn judge_label(&self, claim: LabelClaim, now: Stamp) -> Result<LabelVerdict, Refusal> {
         let Some(began) = claim.reserved_at else {
+            if self.transactions.state_of(claim.key).is_some() {
+                return Err(Refusal::LabelInUse { is_finished: false });
+            }
             return Ok(self.labels.borrow().store.judge(claim.key, claim.fingerprint, now));
         };
         // A merge commit may have used the label since the load began.
@@ -181,35 +191,22 @@ impl Shard {
         if is_held { Ok(LabelVerdict::New(claim.key)) } else { Err(Refusal::cancelled()) }
     }
 
-    fn log_rows(
+    /// Has the rows join their table's batch, and makes their record.
+    fn enter(
         &self,
         Admitted { table, mut rows, memory }: Admitted,
-        label: Option<(LabelVerdict, LabelClaim)>,
-        writer: Option<WriterMark>,
-        wait: Wait,
-        now: Stamp,
-    ) -> (Logged, Option<Notice>) {
-        let stamp = self.stamper.borrow_mut().stamp(now);
-        let is_retry = matches!(label, Some((LabelVerdict::Retry, _)));
-        let label = label.and_then(|(verdict, LabelClaim { fingerprint, .. })| match verdict {
-            LabelVerdict::New(key) => {
-                Some(LabelEntry { key, table: table.id.tag(), fingerprint, stamp })
-            }
-            LabelVerdict::Retry => None,
-        });
-        label.into_iter().for_each(|entry| self.labels.borrow_mut().insert(entry));
+        is_retry: bool,
+        stamp: Stamp,
+    ) -> (Rc<ShardTable>, Rc<Txn>, Record) {
         if is_retry {
             // A retry is logged without its rows. Waiting for it then waits for the original too.
-            rows.discard(self);
+            self.discard(std::slice::from_ref(&rows));
             rows.content = Content::Rows(Bytes::new());
         }
         memory.keep(rows.content.cost());
-
         let txn = self.join_batch(&table, stamp);
-        let record = Record { label, writer, txn_opened: txn.opened, ..self.record(rows, stamp) };
-        self.log.append(std::slice::from_ref(&record));
-        let (logged, notice) = self.push_to_batch(&table, txn, record.change, wait);
-        (Logged { is_retry, ..logged }, notice)
+        let record = Record { txn_opened: txn.opened, ..self.record(rows, stamp) };
+        (table, txn, record)
     }
 
     /// A record of just these rows.

@@ -57,10 +57,8 @@ impl Store {
     }
 
     /// The table has these staged writes now.
-    pub fn release_committed(&self, table: &Table, staged: &[Change]) {
-        if self.is_spooled() {
-            staged.iter().for_each(|change| self.spool.discard(table, change.content.bytes()));
-        }
+    pub fn free_spooled(&self, table: &Table, staged: &[Change]) {
+        staged.iter().for_each(|change| self.spool.discard(table, change.content.bytes()));
     }
 
     pub fn remove_orphans(

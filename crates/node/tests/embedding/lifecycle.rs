@@ -151,3 +151,26 @@ fn tokio_tasks_write_in_process_and_over_tcp() {
     ids.sort_unstable();
     assert_eq!(ids, (0..500).collect::<Vec<_>>());
 }
+
+#[test]
+fn the_folder_stays_locked_while_a_hung_commit_may_yet_land() {
+    let (scene, sink) = (Scene::new(), MemorySink::new(Conduct::Hangs));
+    let node = Node::start_with_sink(&scene.config, sink.clone()).unwrap();
+    let client = client_of(&node);
+    client.write("db.t", row(1, 10), Ack::Durable).unwrap();
+    while !sink.contents().has_hung {
+        std::thread::yield_now();
+    }
+    // A failure stops the node without waiting for its tables.
+    sink.contents().panics_at_create = true;
+    client.sql("CREATE TABLE db.other (a INT)").unwrap_err();
+    node.wait().unwrap_err();
+    let start = || Node::start_with_sink(&scene.config, sink.clone());
+    assert!(matches!(start(), Err(NodeError::DataFolderInUse(_))));
+
+    sink.contents().conduct = Conduct::Good;
+    let restarted = std::iter::repeat_with(start)
+        .find(|node| !matches!(node, Err(NodeError::DataFolderInUse(_))));
+    restarted.unwrap().unwrap().stop().unwrap();
+    assert_eq!(sink.ids(), [1]);
+}

@@ -20,12 +20,16 @@ pub enum Conduct {
     PanicsOnShard,
     /// It stages rows, and keeps the very batches that the applier gave it.
     KeepsStagedBatches,
+    /// The same, but it never finishes a part.
+    HangsWhileStaging,
 }
 
 #[derive(Default)]
 pub struct Contents {
     pub conduct: Conduct,
     pub batches: Vec<RecordBatch>,
+    pub has_hung: bool,
+    pub panics_at_create: bool,
     summary: Summary,
 }
 
@@ -49,6 +53,8 @@ impl MemorySink {
 
 impl Sink for MemorySink {
     fn check_vacant(&self, _: &Table) -> Result<(), SinkError> {
+        let panics = self.contents().panics_at_create;
+        assert!(!panics, "a bug in the sink");
         Ok(())
     }
 
@@ -66,7 +72,11 @@ impl Sink for MemorySink {
 
     fn staging(&self) -> Option<&dyn Staging> {
         let conduct = self.contents().conduct;
-        matches!(conduct, Conduct::PanicsOnShard | Conduct::KeepsStagedBatches).then_some(self)
+        matches!(
+            conduct,
+            Conduct::PanicsOnShard | Conduct::KeepsStagedBatches | Conduct::HangsWhileStaging
+        )
+        .then_some(self)
     }
 }
 
@@ -77,6 +87,7 @@ impl Committer for MemorySink {
 
     fn commit(&mut self, commit: &Commit<'_>) -> Result<(), SinkError> {
         while self.contents().conduct == Conduct::Hangs {
+            self.contents().has_hung = true;
             std::thread::sleep(Duration::from_millis(5));
         }
         let mut contents = self.contents();
@@ -113,6 +124,9 @@ impl PartWriter for MemorySink {
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Part> {
+        if self.contents().conduct == Conduct::HangsWhileStaging {
+            return Box::pin(std::future::pending());
+        }
         Box::pin(async { Ok("in memory".into()) })
     }
 }

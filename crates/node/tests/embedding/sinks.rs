@@ -55,3 +55,52 @@ fn a_sink_that_fails_or_hangs_pushes_back_and_loses_nothing() {
         assert_eq!(sink.ids(), (0..taken).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn a_transactions_rows_keep_their_order_whether_logged_staged_or_spilled() {
+    let (scene, sink) = (Scene::new(), MemorySink::default());
+    let node = Node::start_with_sink(&scene.config, sink.clone()).unwrap();
+    let client = client_of(&node);
+    let (small, staged, spilled) = (10, 5 << 20, 3 << 20);
+    let mut ids = 0..;
+    for sizes in [&[small, staged, small][..], &[spilled, staged, spilled, small, staged, small]] {
+        let transaction = client.begin().unwrap();
+        for (&size, id) in sizes.iter().zip(&mut ids) {
+            transaction.write("db.t", row(id, size)).unwrap();
+        }
+        transaction.commit(Ack::Visible).unwrap();
+    }
+    assert_eq!(sink.ids(), (0..9).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_hung_spill_holds_up_no_decision() {
+    let (mut scene, sink) = (Scene::new(), MemorySink::new(Conduct::HangsWhileStaging));
+    (scene.config.memory_mib, scene.config.labels.count_max) = (Some(400), 1000);
+    let node = Node::start_with_sink(&scene.config, sink.clone()).unwrap();
+    let transaction = client_of(&node).begin().unwrap();
+    let is_spilling = |id| {
+        transaction.write("db.t", row(id, 3 << 20)).unwrap();
+        !sink.ids().is_empty()
+    };
+    (0..20).find(|&id| is_spilling(id)).expect("a spill must start");
+    transaction.abort().unwrap();
+}
+
+#[test]
+fn a_commit_waits_for_a_write_that_is_waiting_for_room() {
+    let (scene, sink) = (Scene::new(), MemorySink::default());
+    let node = Node::start_with_sink(&scene.config, sink.clone()).unwrap();
+    let (client, text) = (node.client().unwrap(), "x".repeat(1 << 20));
+    let rows =
+        Rows::serialize((0..70).map(|id| serde_json::json!({ "id": id, "text": text }))).unwrap();
+    futures_lite::future::block_on(async {
+        client.sql(crate::CREATE).await.unwrap();
+        let transaction = client.begin().await.unwrap();
+        let mut write = std::pin::pin!(transaction.write("db.t", rows));
+        assert!(futures_lite::future::poll_once(&mut write).await.is_none());
+        let (committed, written) =
+            futures_lite::future::zip(transaction.commit(Ack::Visible), write).await;
+        assert_eq!((committed.unwrap().rows, written.unwrap().rows), (70, 70));
+    });
+}

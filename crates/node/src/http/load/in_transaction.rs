@@ -24,8 +24,11 @@ impl LoadRequest {
         };
         if let Err(refusal) = &outcome {
             let failed = Action::AbortIfOpen(format!("a load failed: {refusal}"));
-            // If even that is refused, the client has still been told that its load failed.
-            let _ = shard.context.act_on_transaction(TxnName::Id(txn), failed).await;
+            let aborted = shard.context.act_on_transaction(TxnName::Id(txn), failed).await;
+            // A restart could find it open, so no reply may say that it is aborted.
+            if !matches!(aborted, Ok(_) | Err(Refusal::WrongState(_))) {
+                return Err(Refusal::OutcomeUnknown);
+            }
         }
         outcome
     }

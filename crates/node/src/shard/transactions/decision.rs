@@ -14,8 +14,8 @@ use crate::load::{Addition, Refusal, Wait};
 use crate::log_keeper::ToKeeper;
 use crate::messages::ToCoordinator;
 use crate::runtime::within;
-use crate::shard::Shard;
 use crate::shard::waiters::WAIT_IS_OVER;
+use crate::shard::{Lease, Shard};
 
 /// A transaction that took in less is not worth waking the log's keeper for.
 const HELD_SIZE_MIN: u64 = 64 << 10;
@@ -30,7 +30,9 @@ impl Shard {
         name: TxnName,
         action: Action,
     ) -> Result<TxnReport, Refusal> {
-        let Some(turn) = self.turn_of(name).await? else { return self.repeat(name, action).await };
+        let Some(turn) = self.turn_for(name, &action).await? else {
+            return self.repeat(name, action).await;
+        };
         let (txn, tally) = (turn.id, Some(turn.tally.get()));
         let state = match action {
             Action::Attach => {
@@ -55,6 +57,25 @@ impl Shard {
         Ok(TxnReport { txn, state, tally })
     }
 
+    async fn turn_for(&self, name: TxnName, action: &Action) -> Result<Option<Turn>, Refusal> {
+        let Some(transaction) = self.transactions.get(name) else { return Ok(None) };
+        let is_prepared = transaction.state() == TxnState::Prepared;
+        if let (Action::AbortIfOpen(reason), false) = (action, is_prepared) {
+            // Whatever refused its load may refuse the abort too. Then it expires instead.
+            transaction.doom.replace(Some(reason.clone()));
+            self.start_lease(&transaction);
+        }
+        let is_decision = match action {
+            Action::Abort(_) | Action::AbortIfOpen(_) => true,
+            Action::Commit(_) | Action::CommitPrepared(_) => is_prepared,
+            Action::Attach | Action::Prepare(_) => false,
+        };
+        transaction.decisions_waiting.update(|count| count + usize::from(is_decision));
+        let turn = self.turn_of(name).await;
+        transaction.decisions_waiting.update(|count| count - usize::from(is_decision));
+        turn
+    }
+
     /// Settles all that could refuse a commit, but for overload.
     async fn check_complete(&self, turn: &Turn) -> Result<(), Refusal> {
         if turn.state() == TxnState::Open {
@@ -64,18 +85,37 @@ impl Shard {
             let is_empty = turn.terms.borrow().label.is_some() && turn.tables.borrow().is_empty();
             let has_lost_table =
                 turn.tables().into_iter().any(|id| self.tables.by_id(id).is_none());
-            if is_empty || has_lost_table {
-                let reason =
-                    if is_empty { "no load was sent" } else { "one of its tables was dropped" };
-                self.abort(turn, reason.into()).await?;
+            let flaw = (is_empty.then_some("no load was sent"))
+                .or(has_lost_table.then_some("one of its tables was dropped"));
+            let doom = turn.doom.borrow().clone();
+            if let Some(reason) = doom.or(flaw.map(str::to_owned)) {
+                self.abort(turn, reason.clone()).await?;
                 return Err(Refusal::Invalid(format!("the transaction is aborted: {reason}")));
             }
         }
         self.spill_if_too_large_to_log(turn).await
     }
 
+    /// The memory for its rows in each table's backlog. A prepared transaction has waited for that
+    /// already, and nothing may keep it from committing.
+    async fn lease_for_commit(&self, turn: &Turn) -> Result<Vec<(TableId, usize, Lease)>, Refusal> {
+        let (mut costs, mut memory) = (BTreeMap::<_, usize>::new(), Vec::new());
+        for Addition { table, content, .. } in turn.additions.borrow().iter() {
+            *costs.entry(*table).or_default() += content.cost();
+        }
+        for (table, cost) in costs {
+            let lease = match turn.state() {
+                TxnState::Prepared => self.backlog_memory.take(table, cost),
+                _ => self.lease_backlog(table, cost).await?,
+            };
+            memory.push((table, cost, lease));
+        }
+        Ok(memory)
+    }
+
     async fn prepare(&self, turn: &Turn, limit: Option<Duration>) -> Result<TxnState, Refusal> {
         self.check_complete(turn).await?;
+        self.lease_for_commit(turn).await?;
         let deadline = self.now() + limit.unwrap_or(self.context.config.prepared_time_max());
         let label = turn.terms.borrow().label.clone();
         let terms = Terms { label, lease: LeaseTerm::None, deadline, is_prepared: true };
@@ -94,27 +134,20 @@ impl Shard {
         let additions = self.replace_additions(turn, Vec::new());
         // Until then a restart would find the transaction open, and need its files.
         self.finish(turn, &decision).await;
-        additions.iter().for_each(|addition| addition.discard(self));
+        self.discard(&additions);
         self.labels.borrow_mut().note_failure(LabelKey::of_outcome(turn.id), reason.clone());
         Ok(TxnState::Aborted(reason))
     }
 
     async fn commit(&self, turn: Turn, visible_by: Option<Stamp>) -> Result<TxnState, Refusal> {
         self.check_complete(&turn).await?;
-        let mut costs = BTreeMap::<_, usize>::new();
-        for Addition { table, content, .. } in turn.additions.borrow().iter() {
-            *costs.entry(*table).or_default() += content.cost();
-        }
-        let mut memory = Vec::new();
-        for (table, cost) in costs {
-            memory.push((table, cost, self.lease_backlog(table, cost).await?));
-        }
+        let memory = self.lease_for_commit(&turn).await?;
         let size = size_in_log(&turn.additions.borrow()) + size_in_log(&[no_rows()]);
         self.await_log_room(size).await?;
 
         // From here to the append nothing waits. A table dropped by now takes its rows with it.
-        memory.retain(|&(table, ..)| self.tables.by_id(table).is_some());
-        memory.into_iter().for_each(|(_, cost, lease)| lease.keep(cost));
+        let is_live = |&(table, ..): &(TableId, _, _)| self.tables.by_id(table).is_some();
+        memory.into_iter().filter(is_live).for_each(|(_, cost, lease)| lease.keep(cost));
         let decision = self.decision(&turn, TxnStep::Commit);
         let (stamp, mut records, mut joined) =
             (decision.change.stamp, vec![decision.clone()], Vec::new());

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use millrace_core::{Expiry, TxnId, TxnState};
+use millrace_core::{Expiry, Stamp, TxnId, TxnState};
 
 use super::transaction::Transaction;
 use super::{Action, LeaseTerm, Terms, TxnName};
@@ -30,6 +30,9 @@ impl Shard {
 
     pub(super) fn start_lease(&self, transaction: &Transaction) {
         let Terms { lease, deadline, .. } = *transaction.terms.borrow();
+        let is_doomed =
+            transaction.doom.borrow().is_some() && transaction.state() == TxnState::Open;
+        let deadline = if is_doomed { Stamp::ZERO } else { deadline };
         let lease = match lease {
             LeaseTerm::None => None,
             LeaseTerm::Configured => Some(self.context.config.lease()),
@@ -57,20 +60,28 @@ impl Shard {
             let expired = transactions.leases.borrow_mut().poll_expired(self.now(), is_loading);
             for (txn, expiry) in expired {
                 // Whoever has its turn may be about to settle it. If not, the next tick will.
-                if let Some(transaction) = get(txn).filter(|each| !each.is_turn_taken()) {
-                    spawn(self.clone().expire(txn, transaction.state(), expiry));
-                }
+                let is_due = |each: &Rc<Transaction>| {
+                    !each.is_turn_taken()
+                        || (each.is_spilling.get() && each.decisions_waiting.get() == 0)
+                };
+                get(txn)
+                    .filter(is_due)
+                    .into_iter()
+                    .for_each(|each| spawn(self.clone().expire(each, expiry)));
             }
         }
     }
 
-    async fn expire(self: Rc<Self>, txn: TxnId, state: TxnState, expiry: Expiry) {
-        let reason = match expiry {
-            Expiry::Lease => "its lease ended",
-            Expiry::Deadline => "its time was up",
-        };
-        let abort = if state == TxnState::Open { Action::AbortIfOpen } else { Action::Abort };
-        if self.act_here(TxnName::Id(txn), abort(reason.into())).await.is_ok() {
+    async fn expire(self: Rc<Self>, transaction: Rc<Transaction>, expiry: Expiry) {
+        let (txn, doom) = (transaction.id, transaction.doom.borrow().clone());
+        let reason = doom.unwrap_or_else(|| match expiry {
+            Expiry::Lease => "its lease ended".into(),
+            Expiry::Deadline => "its time was up".into(),
+        });
+        let is_open = transaction.state() == TxnState::Open;
+        let abort = if is_open { Action::AbortIfOpen } else { Action::Abort };
+        let outcome = self.act_here(TxnName::Id(txn), abort(reason.clone())).await;
+        if outcome.is_ok_and(|report| report.tally.is_some()) {
             self.counters.borrow_mut().transactions_expired += 1;
             tracing::info!(%txn, reason, "aborted a transaction");
         }

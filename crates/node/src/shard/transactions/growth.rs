@@ -75,6 +75,9 @@ impl Shard {
         if transaction.state() != TxnState::Open {
             return Err(Refusal::WrongState(transaction.state()));
         }
+        if let Some(reason) = transaction.doom.borrow().clone() {
+            return Err(Refusal::WrongState(TxnState::Aborted(reason)));
+        }
         if transaction.terms.borrow().label.as_ref().is_some_and(|label| label.table != table) {
             return Err(Refusal::Invalid(OTHER_TABLE.into()));
         }
@@ -96,12 +99,14 @@ impl Shard {
     ) -> Result<Logged, Refusal> {
         let additions: Vec<_> = std::iter::once(write.rows).chain(write.dead_letters).collect();
         // Before the turn, which the spill that frees memory needs.
-        let memory = self.backlog_memory.lease(
-            MEMORY_SHARE,
-            Sizes::default().plus(&additions).cost,
-            self.admission_wait(),
-        );
-        let memory = memory.await.ok_or(Refusal::Overloaded("transactions hold too many rows"))?;
+        let (pool, cost) = (&self.backlog_memory, Sizes::default().plus(&additions).cost);
+        let mut memory = pool.try_lease(MEMORY_SHARE, cost);
+        if memory.is_none() {
+            // Stalled tables can leave transactions less than it takes to start a spill.
+            self.spill_largest();
+            memory = pool.lease(MEMORY_SHARE, cost, self.admission_wait()).await;
+        }
+        let memory = memory.ok_or(Refusal::Overloaded("transactions hold too many rows"))?;
         let name = TxnName::Id(txn);
         let turn = self.turn_of(name).await?.ok_or_else(|| self.not_open(name))?;
         self.await_log_room(size_in_log(&additions)).await?;

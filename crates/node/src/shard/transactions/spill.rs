@@ -1,6 +1,5 @@
 //! Moves transactions' rows from memory to the sink's staging.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,22 +14,29 @@ use crate::shard::Shard;
 
 /// More would only make the log's checkpoints copy more.
 const UNSPILLED_COST_MAX: usize = 64 << 20;
+/// A spill that takes longer may be waiting for a hung disk, and must not hold up a decision.
+const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Shard {
     /// Starts to spill the largest transaction, if all together hold more than their share.
     pub(super) fn spill_if_crowded(&self) {
-        let unspilled = &self.transactions.unspilled;
-        if unspilled.get() < UNSPILLED_COST_MAX.min(self.context.memory.backlog / 8) {
-            return;
+        if self.transactions.unspilled.get()
+            >= UNSPILLED_COST_MAX.min(self.context.memory.backlog / 8)
+        {
+            self.spill_largest();
         }
+    }
+
+    pub(super) fn spill_largest(&self) {
+        let row_cost = |transaction: &Rc<Transaction>| transaction.sizes.get().row_cost;
         let all = self.transactions.by_id.borrow();
-        let candidates = all.values().filter(|each| !each.is_spilling.get());
-        let largest = candidates.max_by_key(|each| each.sizes.get().row_cost).cloned();
+        let candidates = all.values().filter(|each| !each.is_spilling.get() && row_cost(each) > 0);
+        let largest = candidates.max_by_key(|each| row_cost(each)).cloned();
         drop(all);
         if let Some(transaction) = largest {
             transaction.is_spilling.set(true);
-            unspilled.update(|cost| cost - transaction.sizes.get().row_cost);
+            self.transactions.unspilled.update(|cost| cost - row_cost(&transaction));
             spawn(self.shared().spill_in_turn(transaction));
         }
     }
@@ -57,34 +63,49 @@ impl Shard {
     }
 
     async fn spill(&self, turn: &Turn) -> Result<(), Refusal> {
-        let (mut kept, mut rows) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for addition in turn.additions.borrow().iter().cloned() {
-            match addition.content {
-                Content::Staged(_) => kept.push(addition),
-                content => rows
-                    .entry(addition.table)
-                    .or_default()
-                    .push(Change { stamp: Stamp::ZERO, content }),
-            }
-        }
-        let mut parts = Vec::new();
-        let spilled = async {
-            for (id, changes) in rows {
-                let has_rows = changes.iter().any(|change| !change.content.bytes().is_empty());
-                let table =
-                    self.tables.by_id(id).filter(|_| has_rows).map(|each| each.definition());
-                // Even without rows, or once dropped, a table stays one of the transaction's.
-                let Some(table) = table else {
-                    parts.push(note(id, Bytes::new()));
-                    continue;
-                };
-                let part = self.apply(&table, &changes).await.map_err(Refusal::cannot_stage)?;
-                let (schema_version, content) = (table.schema_version, Content::Staged(part));
-                parts.push(Addition { table: id, schema_version, content });
-            }
-            let terms = turn.terms.borrow().clone();
-            self.restate(turn, terms, [&kept[..], &parts].concat()).await
+        let mut additions = turn.additions.borrow().clone();
+        additions.sort_by_key(|addition| addition.table);
+        let (mut spilled, mut new_parts) = (Vec::new(), Vec::new());
+        // Each table's order is kept: rows between two staged loads make a part between them.
+        let is_one_run = |left: &Addition, right: &Addition| {
+            left.table == right.table && left.content.is_staged() == right.content.is_staged()
         };
-        spilled.await.map(drop).inspect_err(|_| parts.iter().for_each(|part| part.discard(self)))
+        let write_parts = async {
+            for run in additions.chunk_by(is_one_run) {
+                if run[0].content.is_staged() {
+                    spilled.extend_from_slice(run);
+                } else {
+                    new_parts.push(self.stage_run(run).await?);
+                    spilled.extend(new_parts.last().cloned());
+                }
+            }
+            Ok(())
+        };
+        let give_way = async {
+            sleep(PATIENCE).await;
+            while turn.decisions_waiting.get() == 0 {
+                sleep(PATIENCE / 10).await;
+            }
+            Err(Refusal::cannot_stage("the sink is slow, and a decision is waiting"))
+        };
+        let mut outcome = futures_lite::future::or(write_parts, give_way).await;
+        if outcome.is_ok() {
+            let terms = turn.terms.borrow().clone();
+            outcome = self.restate(turn, terms, spilled).await.map(drop);
+        }
+        outcome.inspect_err(|_| self.discard(&new_parts))
+    }
+
+    /// `run` is rows of one table.
+    async fn stage_run(&self, run: &[Addition]) -> Result<Addition, Refusal> {
+        let has_rows = run.iter().any(|rows| !rows.content.bytes().is_empty());
+        // Even without rows, or once dropped, a table stays one of the transaction's.
+        let Some(table) = self.tables.by_id(run[0].table).filter(|_| has_rows) else {
+            return Ok(note(run[0].table, Bytes::new()));
+        };
+        let change = |rows: &Addition| Change { stamp: Stamp::ZERO, content: rows.content.clone() };
+        let (table, changes): (_, Vec<_>) = (table.definition(), run.iter().map(change).collect());
+        let part = self.apply(&table, &changes).await.map_err(Refusal::cannot_stage)?;
+        Ok(Addition::to(&table, Content::Staged(part)))
     }
 }

@@ -57,6 +57,11 @@ pub(crate) struct TransactionSeed {
 }
 
 impl TransactionSeed {
+    /// What its commit takes in the log, however much of it is spilled.
+    pub fn staged_size(&self) -> usize {
+        Sizes::default().plus(&self.additions).staged_size
+    }
+
     /// `records` are those of undecided transactions, in stamp order.
     pub fn gather(records: Vec<Record>) -> Result<Vec<Self>, serde_json::Error> {
         let mut seeds = BTreeMap::new();
@@ -112,6 +117,10 @@ pub(super) struct Transaction {
     /// The load that is being read for it, which is cancelled if this is dropped.
     pub load: RefCell<Option<oneshot::Sender<()>>>,
     pub is_spilling: Cell<bool>,
+    /// Decisions that wait for the turn, and that a spill is of no use to.
+    pub decisions_waiting: Cell<usize>,
+    /// Why it must not commit, although its abort is not logged yet.
+    pub doom: RefCell<Option<String>>,
     pub is_decided: Cell<bool>,
     is_turn_taken: Cell<bool>,
     turn_ended: Condition,
@@ -123,7 +132,7 @@ pub(super) struct Turn(Rc<Transaction>);
 impl Transaction {
     pub fn new(id: TxnId, terms: Terms, label_reserved_at: Option<Stamp>) -> Rc<Self> {
         let (tally, additions, tables, sizes, load, turn_ended) = Default::default();
-        let (is_spilling, is_decided, is_turn_taken) = Default::default();
+        let (is_spilling, decisions_waiting, doom, is_decided, is_turn_taken) = Default::default();
         Rc::new(Self {
             id,
             terms: terms.into(),
@@ -134,6 +143,8 @@ impl Transaction {
             label_reserved_at,
             load,
             is_spilling,
+            decisions_waiting,
+            doom,
             is_decided,
             is_turn_taken,
             turn_ended,
