@@ -84,7 +84,7 @@ def stream_load(server: servers.Server, source: Input, copies: int = 1) -> float
     columns = ", ".join(f"{name} {type}" for name, type in source.columns.items())
     servers.sql(server, f"CREATE DATABASE d; CREATE TABLE d.t ({columns})")
     size = source.file.stat().st_size * copies
-    headers = {"Authorization": "Basic cm9vdDo=", "Content-Length": str(size), **source.headers}
+    headers = {**servers.AUTH, "Content-Length": str(size), **source.headers}
     with (
         closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection,
         source.file.open("rb") as body,

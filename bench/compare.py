@@ -5,13 +5,26 @@ import os
 
 import bulk
 import footprint
+import keyed
+import longevity
 import native
 import servers
 import shapes
 import small_writes
 from figures import Figures
 
-PARTS = ["small", "native", "bulk", "formats", "large", "overload", "idle"]
+PARTS = [
+    "small",
+    "native",
+    "bulk",
+    "formats",
+    "upserts",
+    "keys",
+    "commits",
+    "large",
+    "overload",
+    "idle",
+]
 
 
 def main() -> None:
@@ -21,6 +34,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
     parser.add_argument("--only", default="", help="the formats whose title has this text")
+    parser.add_argument("--commits", type=int, default=100_000, help="(default: 100000)")
     arguments = parser.parse_args()
 
     os.sched_setaffinity(0, {servers.CLIENT_CPU})
@@ -44,6 +58,13 @@ def main() -> None:
                 os.sync()
                 for _ in range(arguments.rounds):
                     bulk.measure_round(figures, source)
+    elif arguments.part == "upserts":
+        keyed.measure_upserts(figures, arguments.rounds)
+    elif arguments.part == "keys":
+        keyed.measure_start(figures, arguments.rounds)
+    elif arguments.part == "commits":
+        for is_keyed in (False, True):
+            longevity.measure(figures, arguments.commits, is_keyed)
     elif arguments.part == "large":
         for _ in range(arguments.rounds):
             footprint.measure_large_body(figures, arguments.seconds)

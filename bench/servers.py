@@ -1,5 +1,6 @@
 """Starts each server on one CPU, with its client on another."""
 
+import http.client
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 MILLRACE = TARGET / "release/millrace"
 SERVER_CPU, CLIENT_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+
+AUTH = {"Authorization": "Basic cm9vdDo="}
 
 Command = Sequence[str | Path | int | float]
 
@@ -49,7 +52,9 @@ def free_port() -> int:
 
 
 @contextmanager
-def serving(command: Command, port: int, folder: Path, user: str | None = None) -> Iterator[Server]:
+def serving(
+    command: Command, port: int, folder: Path, user: str | None = None, settling_seconds: float = 1
+) -> Iterator[Server]:
     with (
         (folder / "server.log").open("w") as log,
         subprocess.Popen(pinned(SERVER_CPU, command), stderr=log, user=user, cwd=folder) as process,
@@ -63,21 +68,26 @@ def serving(command: Command, port: int, folder: Path, user: str | None = None) 
                         break
                 time.sleep(0.05)
             # Recovery, or the server's first files, must not be timed.
-            time.sleep(1)
+            time.sleep(settling_seconds)
             yield Server(port, process.pid, folder)
         finally:
             process.terminate()
 
 
 @contextmanager
+def millrace_in(folder: Path, config: str = "", settling_seconds: float = 1) -> Iterator[Server]:
+    port = free_port()
+    (folder / "millrace.toml").write_text(config)
+    options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
+    command: Command = [MILLRACE, "serve", *options, "--listen", "127.0.0.1:0"]
+    with serving(command, port, folder, settling_seconds=settling_seconds) as server:
+        yield server
+
+
+@contextmanager
 def millrace(config: str = "") -> Iterator[Server]:
-    with scratch() as folder:
-        port = free_port()
-        (folder / "millrace.toml").write_text(config)
-        options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
-        options += ["--listen", "127.0.0.1:0"]
-        with serving([MILLRACE, "serve", *options], port, folder) as server:
-            yield server
+    with scratch() as folder, millrace_in(folder, config) as server:
+        yield server
 
 
 @contextmanager
@@ -132,9 +142,22 @@ def postgres(programs: Path) -> Iterator[Server]:
             yield server
 
 
-def sql(server: Server, statements: str) -> None:
-    command = [str(MILLRACE), "sql", "--url", server.url, statements]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+def call(server: Server, path: str, body: str | None = None) -> dict[str, Any]:
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("GET" if body is None else "POST", path, body, AUTH)
+        return dict(json.loads(connection.getresponse().read()))
+
+
+def status(server: Server) -> dict[str, Any]:
+    return call(server, "/api/status")
+
+
+def sql(server: Server, statements: str) -> list[list[str]]:
+    """The rows of the last `SHOW`."""
+    reply = call(server, "/api/sql", statements)
+    if reply["Status"] != "OK":
+        raise RuntimeError(reply)
+    return list(reply.get("Rows", []))
 
 
 def bench_command(server: Server, workload: str, seconds: float, *options: str | int) -> list[str]:

@@ -37,6 +37,13 @@ def require(is_there, name):
         pytest.skip(f"{name} is missing")
 
 
+def build_killer(folder, *options):
+    """The path of a library for LD_PRELOAD. See kill_at_call.c."""
+    library, source = folder / "kill_at_call.so", ROOT / "tests/kill_at_call.c"
+    subprocess.run(["cc", "-shared", "-fPIC", *options, "-o", library, source], check=True)
+    return str(library)
+
+
 def json_lines(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
 
@@ -87,12 +94,13 @@ class Node:
         options += ["--http", f"127.0.0.1:{self.port}", "--listen", f"127.0.0.1:{self.native_port}"]
         return ["serve", *options, "--shards", str(shards)]
 
-    def start(self, shards=2, config=""):
+    def start(self, shards=2, config="", **environment):
         """A restart keeps the ports, so that clients can simply try again."""
         self.starts += 1
         self.log = self.folder / f"node-{self.starts}.log"
         with self.log.open("w") as log:
-            self.process = subprocess.Popen([BINARY, *self.command(shards, config)], stderr=log)
+            command = [BINARY, *self.command(shards, config)]
+            self.process = subprocess.Popen(command, stderr=log, env={**os.environ, **environment})
 
         def ready():
             assert self.process.poll() is None, self.log.read_text()
@@ -145,6 +153,14 @@ class Node:
     def run(self, *arguments, **options):
         """Runs a command of `millrace` against this node."""
         return millrace(*arguments, "--url", self.url, **options)
+
+    def transact(self, step, table, label, body=None, **headers):
+        """One call of StarRocks' transaction interface, which must succeed."""
+        names = dict(zip(["db", "table"], table.split("."), strict=True))
+        headers = {**AUTH, **names, "label": label, **headers}
+        body = json_lines(body) if isinstance(body, list) else body
+        reply = json.loads(self.request("POST", f"/api/transaction/{step}", body, headers)[1])
+        assert reply["Status"] == "OK", reply
 
     def try_sql(self, text, **headers):
         return json.loads(self.request("POST", "/api/sql", text, {**AUTH, **headers})[1])

@@ -44,3 +44,18 @@ def commits(path):
 
 def data_files(path):
     return sorted(path.glob("*.parquet"))
+
+
+def agreed_rows(path):
+    """The rows as a sorted list of tuples, on which all three readers must agree."""
+    # ClickHouse gives wall-clock times a zone.
+    on_the_wall = pl.selectors.datetime().dt.replace_time_zone(None)
+    frames = (reader(path).with_columns(on_the_wall) for reader in READERS)
+    first, *others = (sorted(frame.rows(), key=repr) for frame in frames)
+    assert all(other == first for other in others)
+    return first
+
+
+def live_files(path):
+    """The `add` actions of the latest version, a row each."""
+    return pl.DataFrame(DeltaTable(str(path)).get_add_actions(flatten=True))

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import duckdb
 import pytest
-from harness import ASYNC, JSON, ROOT, TARGET, Node, require
+from harness import ASYNC, JSON, TARGET, Node, build_killer, require
 from readers import READERS
 
 DUCKDB_EXAMPLE = TARGET / "duckdb-example/debug/millrace-duckdb"
@@ -92,11 +92,19 @@ def test_duckdb_gets_every_type_and_each_ddl(make_node):
     assert not list(node.data.glob("spool/*/*"))
 
 
+def test_duckdb_gets_upserts_of_every_mode_and_deletes(make_node):
+    node = make_node().start()
+    node.create("d.t", "(k INT PRIMARY KEY, a INT, v INT)")
+    node.must_load("d.t", "1\t1\t5\n2\t2\t5\n3\t3\t5")
+    node.must_load("d.t", "1\t10\t0\n3\t0\t1\n4\t40\t0", columns="k,a,__op", partial_update="true")
+    node.must_load("d.t", "1\t0\t4\n2\t20\t5\n4\t41\t0", merge_condition="v")
+    assert "cannot alter" in node.try_sql("ALTER TABLE d.t DROP a")["Message"]
+    node.stop()
+    assert node.query("FROM d.t ORDER BY k") == [(1, 10, 5), (2, 20, 5), (4, 41, 0)]
+
+
 def test_a_kill_at_every_step_of_the_duckdb_sink_leaves_each_row_once(make_node, tmp_path):
-    killer = tmp_path / "kill_at_call.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", killer, ROOT / "tests/kill_at_call.c"], check=True
-    )
+    killer = build_killer(tmp_path)
     loads = [
         ([{"id": 0}, {"id": 1}], ASYNC),
         ([{"id": id, "pad": "x" * 1_000_000, "new": 1} for id in range(2, 7)], JSON),
@@ -105,7 +113,7 @@ def test_a_kill_at_every_step_of_the_duckdb_sink_leaves_each_row_once(make_node,
     for step in itertools.count(1):
         node, acknowledged = make_node(), 0
         try:
-            node.start(LD_PRELOAD=str(killer), KILL_AT=str(step))
+            node.start(LD_PRELOAD=killer, KILL_AT=str(step))
             node.create("d.t", "(id INT, pad STRING)")
             for rows, headers in loads:
                 node.must_load("d.t", rows, label=acknowledged, **headers)

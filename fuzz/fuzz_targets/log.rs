@@ -49,10 +49,9 @@ impl Disk for &Memory {
 }
 
 fn record(stamp: u64) -> Record {
-    let change = Change { stamp: Stamp(stamp), content: Content::Rows("rows".into()) };
+    let change = Change { stamp: Stamp(stamp), schema_version: 0, content: Content::Rows("rows".into()) };
     Record {
         table: TABLE,
-        schema_version: 0,
         origin: 1,
         txn_opened: Stamp(1),
         label: None,

@@ -39,7 +39,7 @@ fn decode(
     for (column, id) in decoder.added_columns().iter_mut().zip(100..) {
         column.id.0 = id;
     }
-    let block = decoder.columns().take_block();
+    let block = decoder.take_block();
     let mut applied = Columns::new(&[&table.columns[..], decoder.added_columns()].concat());
     applied.append_block(&block).expect("a block reads back");
     applied.take_batch().expect("decoded rows are valid Arrow");

@@ -1,14 +1,13 @@
 //! `millrace scan`: prints a table's rows from its files.
 
 use std::io::{BufWriter, Write};
-use std::path::Path;
 
 use anyhow::Context;
-use arrow_array::{RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch};
 use clap::ValueEnum;
 use millrace_decode::Cells;
 use millrace_schema::{Column, TableName};
-use millrace_table::{DeltaLog, read_data_file};
+use millrace_table::{DeltaLog, TableFolder};
 
 use crate::client::{Client, Target, table_name};
 use crate::grid::{self, output_error, say};
@@ -40,14 +39,11 @@ pub struct Arguments {
     target: Target,
 }
 
-/// A file that is older than a column does not have it.
 fn cells_of(batch: &RecordBatch, columns: &[Column]) -> anyhow::Result<Vec<Cells>> {
-    let cells = |column: &Column| {
-        let missing = || new_null_array(&column.column_type.arrow(), batch.num_rows());
-        let array = batch.column_by_name(&column.name).cloned().unwrap_or_else(missing);
-        Ok(Cells::new(&array)?.of_column(&column.column_type))
+    let cells = |(array, column): (&ArrayRef, &Column)| {
+        Ok(Cells::new(array)?.of_column(&column.column_type))
     };
-    columns.iter().map(cells).collect()
+    batch.columns().iter().zip(columns).map(cells).collect()
 }
 
 fn csv_line(fields: impl Iterator<Item = Option<String>>) -> String {
@@ -73,7 +69,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let table = Client::new(&arguments.target.url)
         .table(name)?
         .with_context(|| format!("unknown table {name}"))?;
-    let log = DeltaLog::open(Path::new(&table.location), &table.definition)?;
+    let log = DeltaLog::open(&TableFolder::new(table.location.into()), &table.definition)?;
     let columns = &table.definition.spec.columns;
     let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
     let mut rows_left = arguments.limit.unwrap_or(if arguments.format == Format::Table {
@@ -87,31 +83,29 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Format::Csv => csv_line(names.iter().map(|&name| Some(name.into()))).into_bytes(),
         _ => Vec::new(),
     };
-    'files: for path in log.data_files()? {
-        for batch in read_data_file(&path)? {
-            let batch = batch?;
-            let cells = cells_of(&batch, columns)?;
-            for row in 0..batch.num_rows() {
-                let Some(fewer) = rows_left.checked_sub(1) else { break 'files };
-                rows_left = fewer;
-                let texts = cells.iter().map(|column| column.text(row));
-                match arguments.format {
-                    Format::Table => grid_rows.push(texts.map(table_cell).collect()),
-                    Format::Csv => line.extend(csv_line(texts).bytes()),
-                    Format::Json => {
-                        Cells::write_json_object(names.iter().copied().zip(&cells), row, &mut line);
-                        line.push(b'\n');
-                    }
+    'batches: for batch in log.scan(&table.definition) {
+        let batch = batch?;
+        let cells = cells_of(&batch, columns)?;
+        for row in 0..batch.num_rows() {
+            let Some(fewer) = rows_left.checked_sub(1) else { break 'batches };
+            rows_left = fewer;
+            let texts = cells.iter().map(|column| column.text(row));
+            match arguments.format {
+                Format::Table => grid_rows.push(texts.map(table_cell).collect()),
+                Format::Csv => line.extend(csv_line(texts).bytes()),
+                Format::Json => {
+                    Cells::write_json_object(names.iter().copied().zip(&cells), row, &mut line);
+                    line.push(b'\n');
                 }
-                out.write_all(&line).map_err(output_error)?;
-                line.clear();
             }
+            out.write_all(&line).map_err(output_error)?;
+            line.clear();
         }
     }
     out.write_all(&line).and_then(|()| out.flush()).map_err(output_error)?;
     if arguments.format == Format::Table {
         grid::print(&names, &grid_rows)?;
-        say(format_args!("({} of {} rows)", grid_rows.len(), log.row_count()))?;
+        say(format_args!("({} of {} rows)", grid_rows.len(), log.totals().rows))?;
     }
     Ok(())
 }

@@ -44,6 +44,8 @@ fn table_row(table: &TableStatus) -> Vec<String> {
         table.version.to_string(),
         table.files.to_string(),
         table.rows.to_string(),
+        table.masked_rows.to_string(),
+        table.buckets.to_string(),
         state,
     ]
 }
@@ -58,6 +60,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let labels: u64 = node.shards.iter().map(|shard| shard.labels).sum();
     let (reach, retention) = (span(node.label_reach_seconds), span(node.label_retention_seconds));
     say(format_args!("Labels: {labels} remembered, reaching back {reach} of {retention}"))?;
+    say(format_args!("Keys: {} of at most {}", node.keys, node.keys_max))?;
     let open: u64 = node.shards.iter().map(|shard| shard.transactions_open).sum();
     let prepared: u64 = node.shards.iter().map(|shard| shard.transactions_prepared).sum();
     say(format_args!("Transactions: {open} open, {prepared} prepared\n"))?;
@@ -68,5 +71,5 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     )?;
     say("")?;
     let tables: Vec<_> = node.coordinator.tables.iter().map(table_row).collect();
-    grid::print(&["Table", "Version", "Files", "Rows", "State"], &tables)
+    grid::print(&["Table", "Version", "Files", "Rows", "Masked", "Buckets", "State"], &tables)
 }

@@ -59,10 +59,12 @@ impl Request {
 
     fn message(&self) -> Message<'_> {
         match &self.ask {
-            Ask::Write { table, ack, txn } => {
-                let (format, txn) = (self.payload.format, txn.as_ref().map(|writes| writes.txn));
-                Message::Write(Write { table, format, ack: *ack, txn })
-            }
+            Ask::Write { table, ack, txn } => Message::Write(Write {
+                txn: txn.as_ref().map(|writes| writes.txn),
+                partial_columns: self.payload.partial_columns.as_deref(),
+                merge_condition: self.payload.merge_condition.as_deref(),
+                ..Write::new(table, self.payload.format, *ack)
+            }),
             Ask::Begin => Message::Begin,
             &Ask::Advance { txn, step, ack } => Message::Advance { txn, step, ack },
             Ask::Sql => Message::Sql,

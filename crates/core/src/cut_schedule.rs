@@ -56,6 +56,13 @@ impl CutSchedule {
         self.tables.insert(id, table);
     }
 
+    /// Gives a table another interval of its own, or none.
+    pub fn set_interval(&mut self, id: TableId, interval: Option<Duration>) {
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        table.interval = interval.unwrap_or(self.policy.interval);
+        self.reschedule(id);
+    }
+
     /// Forgets a table; later events about it are ignored.
     pub fn remove_table(&mut self, id: TableId) {
         let Some(table) = self.tables.remove(&id) else { return };

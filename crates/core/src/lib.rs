@@ -6,6 +6,7 @@
 mod budget;
 mod cut_schedule;
 mod dispatcher;
+mod epoch;
 mod id;
 mod label;
 mod label_store;
@@ -21,6 +22,7 @@ mod writer;
 pub use budget::Budget;
 pub use cut_schedule::{CutPolicy, CutSchedule};
 pub use dispatcher::{Dispatcher, Push, RetryPolicy};
+pub use epoch::{Epoch, Scaler};
 pub use id::{DatabaseId, TableId, TableTag};
 pub use label::{GeneratedLabel, InvalidLabel, LabelEntry, LabelKey, LabelScope, check_label};
 pub use label_store::{LabelLimits, LabelStore, LabelVerdict};

@@ -11,9 +11,9 @@ use crate::{Stamp, Stamper, TxnId};
 /// What a write carries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// Decoded rows to append. Empty if the write only records a label or awaits earlier ones.
+    /// Decoded rows. Empty if the write only records a label or awaits earlier ones.
     Rows(Bytes),
-    /// The sink's description of rows that it has already stored, but not committed.
+    /// The description of rows that the sink or the spool has stored, but not committed.
     Staged(Bytes),
     /// Rows to append that needed no decoding, still in the buffer that they were received into.
     Arrow(Arc<ArrowRows>),
@@ -54,6 +54,8 @@ impl Content {
 pub struct Change {
     /// Its place in the order of all writes.
     pub stamp: Stamp,
+    /// The version of the table's definition that its rows were decoded by.
+    pub schema_version: u32,
     /// What it adds.
     pub content: Content,
 }
@@ -204,7 +206,8 @@ mod tests {
 
         fn write(&mut self, stamp: u64, deadline: u64) -> (Rc<Txn>, Option<Notice>) {
             let txn = self.batch.join(Stamp(stamp), &mut self.stamper);
-            let change = Change { stamp: Stamp(stamp), content: Content::Rows(Bytes::new()) };
+            let content = Content::Rows(Bytes::new());
+            let change = Change { stamp: Stamp(stamp), schema_version: 0, content };
             let urgency = Urgency { deadline: Stamp(deadline), awaits_visibility: true };
             (txn, self.batch.push(change, urgency))
         }

@@ -8,11 +8,16 @@
 //! values: count, NULL count, data size, NULL rows (u32 each),
 //!         ends (i32 each, only if lengths vary), data, the values of each child
 //! ```
+//!
+//! A [`WriteMode`] other than the default stands first, in the place of a column.
 
 use bytes::Bytes;
 
-use crate::Columns;
 use crate::column::ColumnBuilder;
+use crate::keyed::OP_ID;
+use crate::{Columns, WriteMode};
+
+const MODE_ID: usize = u32::MAX as usize - 2;
 
 /// A block that does not fit the table. Checksums guard the log, so this points to a bug.
 #[derive(Debug, thiserror::Error)]
@@ -43,16 +48,30 @@ fn take_varint(input: &mut &[u8]) -> Option<usize> {
     None
 }
 
+/// The mode of a block's rows, for [`WriteMode::decode`].
+pub fn encoded_mode(mut block: &[u8]) -> &[u8] {
+    match [(); 4].map(|()| take_varint(&mut block)) {
+        [_rows, _columns, Some(MODE_ID), Some(size)] => block.get(..size).unwrap_or_default(),
+        _ => &[],
+    }
+}
+
 impl Columns {
     /// Takes all rows as a block. Without rows it is empty.
-    pub fn take_block(&mut self) -> Bytes {
+    pub(crate) fn take_block(&mut self, mode: &WriteMode) -> Bytes {
         if self.rows == 0 {
             return Bytes::new();
         }
-        let mut out = Vec::with_capacity(self.byte_size() + 16 * self.builders.len());
+        let (mode, all) = (mode.encode(), self.definitions.iter().zip(&self.builders));
+        let stored = all.filter(|(column, values)| column.id != OP_ID || !values.data.is_empty());
+        let mut out = Vec::with_capacity(self.byte_size() + 16 * self.builders.len() + mode.len());
         put_varint(&mut out, self.rows);
-        put_varint(&mut out, self.builders.len());
-        for (column, builder) in self.definitions.iter().zip(&self.builders) {
+        put_varint(&mut out, stored.clone().count() + usize::from(!mode.is_empty()));
+        if !mode.is_empty() {
+            [MODE_ID, mode.len()].into_iter().for_each(|field| put_varint(&mut out, field));
+            out.extend(mode);
+        }
+        for (column, builder) in stored {
             put_varint(&mut out, column.id.0 as usize);
             put_varint(&mut out, builder.stored_size());
             builder.store(&mut out);
@@ -61,7 +80,8 @@ impl Columns {
         out.into_boxed_slice().into()
     }
 
-    /// Adds the rows of a block. It may be from before columns were added or dropped.
+    /// Adds the rows of a block. Columns that it lacks are NULL, and those that it has besides
+    /// are left out.
     pub fn append_block(&mut self, mut block: &[u8]) -> Result<(), MalformedBlock> {
         if block.is_empty() {
             return Ok(());

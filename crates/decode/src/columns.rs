@@ -66,7 +66,7 @@ impl Columns {
     }
 
     /// A batch of these columns from arrays of valid values. A column without one is all NULL.
-    pub fn batch_from<'a>(
+    pub(crate) fn batch_from<'a>(
         &mut self,
         rows: usize,
         array_of: impl Fn(&Column) -> Option<&'a ArrayRef>,

@@ -2,17 +2,22 @@
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use foldhash::HashSet;
 use millrace_core::ArrowRows;
-use millrace_schema::{Column, TableSpec};
+use millrace_schema::{Column, ColumnId, TableSpec};
 
 use crate::csv::CsvParser;
 use crate::json::JsonParser;
+use crate::keyed::{self, OP_ID, RowCheck};
 use crate::plan::Plan;
 use crate::rows::Rows;
 use crate::transform::Transform;
 use crate::typed::TypedParser;
 use crate::value::Rules;
-use crate::{BadRow, Columns, Compression, DecodeError, Format, Options, TypedBatch};
+use crate::{
+    BadRow, Columns, Compression, DecodeError, Format, Options, TypedBatch, WriteMode,
+    logged_columns,
+};
 
 /// The longest record, in bytes of the body.
 pub const ROW_SIZE_MAX: usize = 16 << 20;
@@ -33,13 +38,17 @@ pub struct Decoder {
     parsed: Rows,
     transform: Option<Transform>,
     table_column_count: usize,
+    is_partial: bool,
+    condition: Option<ColumnId>,
     is_at_start: bool,
 }
 
 impl Decoder {
     /// Checks the options against the table, before any of a body is read.
     pub fn new(table: &TableSpec, options: &Options) -> Result<Self, DecodeError> {
-        let (plan, rules) = (Plan::new(table, options)?, Rules::new(options)?);
+        let condition = keyed::condition(table, options)?;
+        let logged = &TableSpec::new(table.name.clone(), logged_columns(table));
+        let (plan, rules) = (Plan::new(table, logged, options)?, Rules::new(options)?);
         let parser = match &options.format {
             Format::Csv(csv) => Parser::Csv(CsvParser::new(csv, &plan)?),
             Format::Json(json) => Parser::Json(JsonParser::new(json, &plan, table)?),
@@ -47,15 +56,19 @@ impl Decoder {
         };
         let mut parsed = Rows::new(&plan.parsed, rules.clone())?;
         let transform =
-            plan.has_expressions().then(|| Transform::new(table, &plan, rules)).transpose()?;
+            plan.has_expressions().then(|| Transform::new(logged, &plan, rules)).transpose()?;
         parsed.origins = transform.as_ref().map(|_| Vec::new());
-        Ok(Self {
+        let mut decoder = Self {
             parser,
             parsed,
             transform,
-            table_column_count: table.columns.len(),
+            table_column_count: logged.columns.len(),
+            is_partial: options.is_partial,
+            condition,
             is_at_start: true,
-        })
+        };
+        decoder.output().row_check = RowCheck::of(table);
+        Ok(decoder)
     }
 
     /// Starts on a body. `now` is for `CURRENT_TIMESTAMP`, in microseconds since the epoch.
@@ -129,10 +142,14 @@ impl Decoder {
     /// Checks an Arrow stream that may be kept as it is, and returns it with its number of rows.
     ///
     /// `None` unless it is one batch of valid values in their columns' own types, and leaves out
-    /// only columns that default to NULL.
+    /// only columns that default to NULL, and the table has no key.
     pub fn adopt(&self, stream: &Bytes) -> Option<(ArrowRows, usize)> {
         match &self.parser {
-            Parser::Typed(parser) if self.transform.is_none() => parser.adopt(stream, &self.parsed),
+            Parser::Typed(parser)
+                if self.transform.is_none() && self.parsed.row_check.is_none() =>
+            {
+                parser.adopt(stream, &self.parsed)
+            }
             _ => None,
         }
     }
@@ -178,13 +195,40 @@ impl Decoder {
         }
     }
 
-    /// The good rows so far.
+    fn output(&mut self) -> &mut Rows {
+        self.transform.as_mut().map_or(&mut self.parsed, |transform| &mut transform.output)
+    }
+
+    /// The good rows so far, in the table's [`logged_columns`].
     pub fn columns(&mut self) -> &mut Columns {
-        &mut self
-            .transform
-            .as_mut()
-            .map_or(&mut self.parsed, |transform| &mut transform.output)
-            .columns
+        &mut self.output().columns
+    }
+
+    /// Takes those rows as a block, which has their mode. Without rows it is empty.
+    pub fn take_block(&mut self) -> Bytes {
+        let mode = self.mode();
+        self.columns().take_block(&mode)
+    }
+
+    /// How this body's rows treat stored ones. The body's own names may decide that, so it is known
+    /// once there is a row.
+    pub fn mode(&mut self) -> WriteMode {
+        WriteMode {
+            updated: self.is_partial.then(|| self.fed_columns()),
+            condition: self.condition,
+        }
+    }
+
+    fn fed_columns(&mut self) -> Vec<ColumnId> {
+        let unfed = match &self.parser {
+            Parser::Csv(parser) => parser.unfed_columns(),
+            Parser::Json(parser) => parser.unfed_columns.clone(),
+            Parser::Typed(parser) => parser.unfed_columns(),
+        };
+        let unfed: HashSet<_> =
+            unfed.into_iter().map(|column| self.parsed.columns.definitions[column].id).collect();
+        let all = self.columns().definitions.iter().map(|column| column.id);
+        all.filter(|id| *id != OP_ID && !unfed.contains(id)).collect()
     }
 
     /// Takes the bad rows so far, in order.

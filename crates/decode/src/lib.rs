@@ -13,27 +13,33 @@ mod decoder;
 mod error;
 mod expr;
 mod json;
+mod keyed;
 mod nested;
 mod options;
 mod plan;
+mod predicate;
 mod rows;
 mod simd;
 #[cfg(test)]
 mod tests;
 mod transform;
 mod typed;
+mod upgrade;
 mod value;
 
-pub use block::MalformedBlock;
+pub use block::{MalformedBlock, encoded_mode};
 pub use columns::Columns;
 pub use compression::{Compression, Inflater};
 pub use decoder::{Decoder, ROW_SIZE_MAX};
 pub use error::{BadRow, DecodeError};
 pub use json::AUTO_ADDED_COLUMNS_MAX;
+pub use keyed::{WriteMode, deletes_in, logged_columns};
 pub use options::{CsvOptions, DateOrder, Format, JsonOptions, Options};
 pub use plan::{header_key, unnamed_column};
+pub use predicate::Predicate;
 pub use rows::check_defaults;
-pub use typed::{ArrowStream, Cells, ParquetBatches, TypedBatch};
+pub use typed::{ArrowStream, Cells, ParquetBatches, TypedBatch, parquet_reader};
+pub use upgrade::{Upgrade, without_views};
 pub use value::hexadecimal;
 pub use value::time::{TimeShape, time_shape};
 

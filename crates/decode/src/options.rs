@@ -20,13 +20,32 @@ pub struct Options {
     pub date_order: Option<DateOrder>,
     /// Overrides the table's policy.
     pub unknown_fields: Option<UnknownFields>,
+    /// Whether stored rows keep their values in the columns that the load does not name.
+    pub is_partial: bool,
+    /// A column in which a row needs at least the stored value in order to replace it.
+    pub merge_condition: Option<String>,
+    /// Rows for which this is true are deletes.
+    pub delete_if: Option<String>,
+    /// Whether `__op` follows the table's columns, where fields go by position.
+    pub has_op_field: bool,
 }
 
 impl Options {
     /// Strict reading of `format` into the table's columns.
     pub fn new(format: Format) -> Self {
-        let (columns, filter, timezone, date_order, unknown_fields) = Default::default();
-        Self { format, columns, filter, strict: true, timezone, date_order, unknown_fields }
+        Self {
+            format,
+            columns: None,
+            filter: None,
+            strict: true,
+            timezone: None,
+            date_order: None,
+            unknown_fields: None,
+            is_partial: false,
+            merge_condition: None,
+            delete_if: None,
+            has_op_field: false,
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use foldhash::{HashMap, HashSet};
 use millrace_schema::{Column, ColumnId, ColumnList, ColumnType, Expr, TableSpec, UnknownFields};
 
 use crate::error::excerpt;
-use crate::{DecodeError, Options};
+use crate::keyed::{OP_ALIAS, OP_ID, OP_NAME};
+use crate::{DecodeError, Format, Options};
 
 /// One field of the body's records.
 #[derive(Clone)]
@@ -21,6 +22,10 @@ pub(crate) struct Plan {
     /// they are its columns that are not computed, and as strings the other fields that are used.
     pub parsed: Vec<Column>,
     pub fields: Vec<Field>,
+    /// The parsed columns that no field feeds.
+    pub unfed_columns: Vec<usize>,
+    /// The columns that the body must have, each with the reason.
+    required: HashMap<ColumnId, &'static str>,
     /// Whether the request named the fields, rather than leaving that to the table or the body.
     pub has_named_fields: bool,
     pub unknown_fields: UnknownFields,
@@ -33,11 +38,45 @@ fn refuse(cause: impl std::fmt::Display) -> DecodeError {
     DecodeError::Options(format!("header columns: {cause}"))
 }
 
-fn is_required(column: &Column) -> bool {
-    !column.nullable && column.default.is_none()
+/// In a keyed table, a load of whole rows may be all deletes, which need only their keys.
+fn required_columns(table: &TableSpec, options: &Options) -> HashMap<ColumnId, &'static str> {
+    let needs_all = options.is_partial || !table.layout.is_keyed();
+    let reason = |column: &Column| {
+        let is_condition = |name: &String| column.is_named(name.trim_matches('`'));
+        if table.layout.is_in_key(column.id) && (options.is_partial || column.default.is_none()) {
+            Some("is in the key")
+        } else if options.is_partial && options.merge_condition.as_ref().is_some_and(is_condition) {
+            Some("is the merge_condition")
+        } else {
+            (needs_all && column.is_required()).then_some("is NOT NULL and has no DEFAULT")
+        }
+    };
+    table.columns.iter().filter_map(|column| Some((column.id, reason(column)?))).collect()
 }
 
-fn collect_fields(expr: &Expr, names: &mut HashSet<String>) {
+/// The `columns` header, with one spelling of the operation, however the request gave that.
+fn column_list(table: &TableSpec, options: &Options) -> Result<ColumnList, DecodeError> {
+    let list = options.columns.as_deref().map(millrace_schema::parse_column_list).transpose();
+    let mut list = list.map_err(refuse)?.unwrap_or_default();
+    for name in list.fields.iter_mut().chain(list.computed.iter_mut().map(|(name, _)| name)) {
+        if table.layout.is_keyed() && name.eq_ignore_ascii_case(OP_ALIAS) {
+            *name = OP_NAME.into();
+        } else if !table.layout.is_keyed() && name.eq_ignore_ascii_case(OP_NAME) {
+            return Err(refuse("__op needs a primary key table"));
+        }
+    }
+    if let Some(condition) = &options.delete_if {
+        let condition = millrace_schema::parse_expression(condition)
+            .map_err(|error| DecodeError::Options(format!("header delete: {error}")))?;
+        list.computed.push((OP_NAME.into(), Expr::Call("is true".into(), vec![condition])));
+    }
+    if options.is_partial && list.fields.is_empty() && matches!(options.format, Format::Json(_)) {
+        return Err(refuse("a partial update from JSON must name its columns"));
+    }
+    Ok(list)
+}
+
+pub(crate) fn collect_fields(expr: &Expr, names: &mut HashSet<String>) {
     match expr {
         Expr::Field(name) => drop(names.insert(name.to_lowercase())),
         Expr::Call(_, arguments) => arguments.iter().for_each(|each| collect_fields(each, names)),
@@ -47,29 +86,31 @@ fn collect_fields(expr: &Expr, names: &mut HashSet<String>) {
 }
 
 impl Plan {
-    pub fn new(table: &TableSpec, options: &Options) -> Result<Self, DecodeError> {
-        let list = options.columns.as_deref().map(millrace_schema::parse_column_list).transpose();
-        let ColumnList { fields: names, computed } = list.map_err(refuse)?.unwrap_or_default();
+    /// `logged` is `table` with its [`crate::logged_columns`].
+    pub fn new(
+        table: &TableSpec,
+        logged: &TableSpec,
+        options: &Options,
+    ) -> Result<Self, DecodeError> {
+        let ColumnList { fields: names, computed } = column_list(table, options)?;
         let filter = options.filter.as_deref().map(millrace_schema::parse_expression).transpose();
         let filter =
             filter.map_err(|error| DecodeError::Options(format!("header where: {error}")))?;
-        let mut all_names = names.iter().chain(computed.iter().map(|(name, _)| name));
-        if all_names.any(|name| name.eq_ignore_ascii_case("__op")) {
-            return Err(refuse("__op needs a primary key table"));
-        }
 
         let has_named_fields = !names.is_empty();
         let policy = options.unknown_fields.unwrap_or(table.properties.unknown_fields());
         let mut plan = Self {
             parsed: Vec::new(),
             fields: Vec::new(),
+            unfed_columns: Vec::new(),
+            required: required_columns(table, options),
             has_named_fields,
             unknown_fields: if has_named_fields { UnknownFields::Ignore } else { policy },
             computed: HashMap::default(),
             filter,
         };
         let by_name: HashMap<_, _> =
-            table.columns.iter().map(|each| each.name.to_lowercase()).zip(0..).collect();
+            logged.columns.iter().map(|each| each.name.to_lowercase()).zip(0..).collect();
         for (name, expr) in computed {
             let no_column =
                 || refuse(format_args!("{name} is computed, but is no column of {}", table.name));
@@ -81,7 +122,7 @@ impl Plan {
                 return Err(refuse(format_args!("{name} is computed twice")));
             }
         }
-        plan.place_fields(table, names)?;
+        plan.place_fields(logged, names, options.has_op_field)?;
         Ok(plan)
     }
 
@@ -89,7 +130,18 @@ impl Plan {
         !self.computed.is_empty() || self.filter.is_some()
     }
 
-    fn place_fields(&mut self, table: &TableSpec, names: Vec<String>) -> Result<(), DecodeError> {
+    /// The name of a parsed column and why the body must have it, if it must.
+    fn need_for(&self, column: usize) -> Option<String> {
+        let Column { id, name, .. } = &self.parsed[column];
+        self.required.get(id).map(|reason| format!("{name}, which {reason}"))
+    }
+
+    fn place_fields(
+        &mut self,
+        table: &TableSpec,
+        names: Vec<String>,
+        has_op_field: bool,
+    ) -> Result<(), DecodeError> {
         let direct = (0..table.columns.len()).filter(|index| !self.computed.contains_key(index));
         self.parsed = direct.map(|index| table.columns[index].clone()).collect();
         let mut unfed: HashMap<_, _> =
@@ -99,7 +151,9 @@ impl Plan {
         self.computed.values().chain(&self.filter).for_each(|expr| collect_fields(expr, &mut used));
 
         let named = names.into_iter().map(|name| (name, true));
-        let own = table.columns.iter().map(|each| (each.name.clone(), !each.is_auto_added));
+        let is_positional =
+            |each: &Column| !each.is_auto_added && (each.id != OP_ID || has_op_field);
+        let own = table.columns.iter().map(|each| (each.name.clone(), is_positional(each)));
         for (name, is_positional) in named.chain(own.filter(|_| !self.has_named_fields)) {
             let key = name.to_lowercase();
             let column = unfed.remove(&key).or_else(|| {
@@ -122,13 +176,20 @@ impl Plan {
         if unfed.len() == direct_count && self.computed.is_empty() {
             return Err(refuse(format_args!("it names no column of {}", table.name)));
         }
-        if let Some(column) =
-            unfed.values().map(|&index| &self.parsed[index]).find(|each| is_required(each))
-        {
-            return Err(refuse(format_args!(
-                "it lacks {}, which is NOT NULL and has no DEFAULT",
-                column.name
-            )));
+        // A body that has names for its fields may have the operation among them, unannounced.
+        if let Some(op) = self.parsed.iter().position(|column| column.id == OP_ID) {
+            for name in unfed.remove(OP_NAME).map(|_| OP_NAME).into_iter().chain([OP_ALIAS]) {
+                self.fields.push(Field {
+                    name: name.into(),
+                    column: Some(op),
+                    is_positional: false,
+                });
+            }
+        }
+        self.unfed_columns = unfed.into_values().collect();
+        self.unfed_columns.sort_unstable();
+        if let Some(lacking) = self.unfed_columns.iter().find_map(|&column| self.need_for(column)) {
+            return Err(refuse(format_args!("it lacks {lacking}")));
         }
         if self.has_expressions() {
             // A row that `where` leaves out may have NULLs anywhere.
@@ -173,17 +234,17 @@ impl Binder {
         for field in &plan.fields {
             let binding = field.column.map_or(Binding::Dropped, Binding::Column);
             by_name.insert(field.name.to_lowercase(), binding);
-            by_key
-                .entry(header_key(&field.name))
-                .and_modify(|first| *first = None)
-                .or_insert(Some(binding));
+            // A field called `op` must not delete rows.
+            if ![OP_NAME, OP_ALIAS].contains(&field.name.as_str()) {
+                let entry = by_key.entry(header_key(&field.name));
+                entry.and_modify(|first| *first = None).or_insert(Some(binding));
+            }
         }
-        let required = plan.parsed.iter().enumerate().filter(|(_, column)| is_required(column));
-        let required = required.map(|(index, column)| (index, column.name.clone())).collect();
+        let needs = (0..plan.parsed.len()).filter_map(|at| Some((at, plan.need_for(at)?)));
         Self {
             by_name,
             by_key,
-            required,
+            required: needs.collect(),
             ignores_unknown: plan.unknown_fields == UnknownFields::Ignore,
         }
     }
@@ -210,9 +271,7 @@ impl Binder {
         };
         let bindings = names.iter().enumerate().map(&mut bind_one).collect::<Result<_, _>>()?;
         match self.required.iter().find(|(column, _)| !fed.contains(column)) {
-            Some((_, name)) => {
-                Err(format!("there is no column {name}, which is NOT NULL and has no DEFAULT"))
-            }
+            Some((_, lacking)) => Err(format!("there is no column {lacking}")),
             None if fed.is_empty() => Err("none of the names is a column of the table".into()),
             None => Ok(bindings),
         }

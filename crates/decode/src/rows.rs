@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
+use arrow_array::ArrayRef;
+use arrow_schema::ArrowError;
 use millrace_schema::{Column, ColumnType, DefaultValue, TableSpec};
 use uuid::Uuid;
 
 use crate::column::{Cause, ColumnBuilder};
 use crate::error::{Fault, excerpt};
+use crate::keyed::RowCheck;
 use crate::value::{Rules, time};
 use crate::{BadRow, Columns, DecodeError};
 
@@ -91,6 +94,8 @@ pub(crate) struct Rows {
     pub origins: Option<Vec<Origin>>,
     /// When the request arrived, in microseconds since the epoch.
     pub now: i64,
+    /// Of a keyed table, if these are the final rows.
+    pub row_check: Option<RowCheck>,
     fills: Vec<Fill>,
     row_size_min: usize,
     step_end: usize,
@@ -105,6 +110,7 @@ impl Rows {
             bad_rows,
             origins,
             now,
+            row_check: None,
             fills,
             row_size_min: 1,
             step_end,
@@ -193,6 +199,22 @@ impl Rows {
         Ok(())
     }
 
+    /// So many copies of the first column's default.
+    pub fn defaults(&mut self, count: usize) -> Result<ArrayRef, ArrowError> {
+        let pushed = (0..count).try_for_each(|_| self.push_default(0));
+        pushed.map_err(|fault| ArrowError::InvalidArgumentError(fault.cause.into()))?;
+        self.columns.builders[0].finish()
+    }
+
+    /// Checks so many rows whose columns are all set, before they are counted.
+    #[inline(always)]
+    pub fn check_next(&self, count: usize) -> Result<(), Box<Fault>> {
+        let Some(row_check) = &self.row_check else { return Ok(()) };
+        let Columns { builders, rows, .. } = &self.columns;
+        let checked = row_check.check(builders, *rows..rows + count);
+        checked.map_err(|(column, value, cause)| self.fault(column, value, cause))
+    }
+
     #[cold]
     pub fn fault(&self, column: usize, value: Option<&[u8]>, cause: Cause) -> Box<Fault> {
         let Column { name, column_type, .. } = &self.columns.definitions[column];
@@ -208,7 +230,7 @@ impl Rows {
         input: &[u8],
         origin: impl FnOnce() -> Origin,
     ) {
-        match outcome {
+        match outcome.and_then(|()| self.check_next(1)) {
             Ok(()) => {
                 self.columns.rows += 1;
                 if let Some(origins) = &mut self.origins {

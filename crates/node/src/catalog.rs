@@ -23,6 +23,11 @@ pub(crate) enum Entry {
     Table(Arc<Table>),
     /// A table that is being created or dropped. If a crash leaves it so, start-up removes it.
     Doomed(Arc<Table>),
+    /// A table that the sink may have under either name. Start-up gives it the new one.
+    Renaming {
+        from: Arc<Table>,
+        to: Arc<Table>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +40,9 @@ impl Entry {
     fn file_name(&self) -> String {
         match self {
             Self::Database { id, .. } => format!("{}.json", id.0),
-            Self::Table(table) | Self::Doomed(table) => format!("{}.json", table.id),
+            Self::Table(table) | Self::Doomed(table) | Self::Renaming { to: table, .. } => {
+                format!("{}.json", table.id)
+            }
         }
     }
 }
@@ -49,11 +56,13 @@ pub(crate) struct CatalogStore {
 }
 
 impl CatalogStore {
-    /// Reads all entries, and finishes off the doomed ones.
+    /// Reads all entries, and finishes what a crash has interrupted.
     pub fn load(&self) -> io::Result<Vec<Entry>> {
         self.folder.sync_names()?;
         let names = self.folder.list()?.into_iter().filter(|name| name.ends_with(".json"));
-        let entries = names.map(|name| self.read(&name)).collect::<io::Result<Vec<_>>>()?;
+        let entries = names
+            .map(|name| self.finish_renaming(self.read(&name)?))
+            .collect::<io::Result<Vec<_>>>()?;
         let (doomed, live): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|each| matches!(each, Entry::Doomed(_)));
         for entry in &doomed {
@@ -67,6 +76,18 @@ impl CatalogStore {
             }
         }
         Ok(live)
+    }
+
+    fn finish_renaming(&self, entry: Entry) -> io::Result<Entry> {
+        let Entry::Renaming { from, to } = entry else { return Ok(entry) };
+        self.tables.sink.rename(&from, &to).map_err(|error| {
+            io::Error::other(format!(
+                "cannot finish renaming {} to {}: {error}",
+                from.spec.name, to.spec.name
+            ))
+        })?;
+        let entry = Entry::Table(to);
+        self.put(&entry).map(|()| entry)
     }
 
     fn read(&self, name: &str) -> io::Result<Entry> {
@@ -111,6 +132,22 @@ impl CatalogStore {
             let _ = self.destroy_table(table);
         }
         created
+    }
+
+    /// Renames a table in the sink and in the catalog, or in neither.
+    pub fn rename_table(&self, from: &Arc<Table>, to: &Arc<Table>) -> Result<(), SinkError> {
+        let sink = &self.tables.sink;
+        sink.check_vacant(to)?;
+        self.put(&Entry::Renaming { from: from.clone(), to: to.clone() })?;
+        let settle = |old: &Table, new: &Arc<Table>| {
+            sink.rename(old, new).and_then(|()| Ok(self.put(&Entry::Table(new.clone()))?))
+        };
+        settle(from, to).inspect_err(|_| {
+            // The next start would finish a statement that has been reported as failed.
+            if let Err(error) = settle(to, from) {
+                self.alarm.raise(io::Error::other(error).into());
+            }
+        })
     }
 
     /// Removes a doomed table's data, and then its entry.

@@ -34,6 +34,9 @@ pub struct Config {
     pub cluster_id: u16,
     /// The memory budget; by default 512 MiB and 1 GiB per shard, up to half of the machine's.
     pub memory_mib: Option<usize>,
+    /// The part of it for the keys of keyed tables. By default a quarter of what a stated budget has
+    /// to spare, or else a quarter of the machine's memory on top of the default budget.
+    pub key_index_mib: Option<usize>,
     /// How long a write may wait for room before it is refused.
     pub admission_wait_ms: u64,
     /// Further connections are answered with 503 and closed.
@@ -46,6 +49,8 @@ pub struct Config {
     pub log: LogConfig,
     /// How long transactions may stay undecided.
     pub transactions: TransactionConfig,
+    /// How long old versions of tables are kept.
+    pub upkeep: UpkeepConfig,
     /// How requests learn that their rows are visible.
     pub waiters: WaiterConfig,
 }
@@ -96,6 +101,16 @@ pub struct TransactionConfig {
     pub prepared_seconds_max: u64,
 }
 
+/// How long old versions of tables are kept.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UpkeepConfig {
+    /// A version and its files stay readable for this long after the next one, unless its table
+    /// says otherwise.
+    pub retention_seconds: u64,
+}
+
 /// How requests learn that their rows are visible.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -122,12 +137,14 @@ impl Default for Config {
             pin_shards: true,
             cluster_id: 1,
             memory_mib: None,
+            key_index_mib: None,
             admission_wait_ms: 10_000,
             connections_max: 16_384,
             batch: BatchConfig::default(),
             labels: LabelConfig::default(),
             log: LogConfig::default(),
             transactions: TransactionConfig::default(),
+            upkeep: UpkeepConfig::default(),
             waiters: WaiterConfig::default(),
         }
     }
@@ -157,6 +174,12 @@ impl Default for TransactionConfig {
     }
 }
 
+impl Default for UpkeepConfig {
+    fn default() -> Self {
+        Self { retention_seconds: 1800 }
+    }
+}
+
 impl Default for WaiterConfig {
     fn default() -> Self {
         Self { push_attempts: 4, push_retry_ms: 200, poll_interval_ms: 2000, cache_entries: 1024 }
@@ -180,6 +203,7 @@ impl Config {
             ("shards", self.shards.unwrap_or(1) as u64, 1..=Slot::COUNT as u64),
             ("cluster_id", self.cluster_id.into(), 1..=u16::MAX.into()),
             ("memory_mib", self.memory_mib.unwrap_or(1) as u64, 1..=1 << 30),
+            ("key_index_mib", self.key_index_mib.unwrap_or(0) as u64, 0..=1 << 30),
             ("admission_wait_ms", self.admission_wait_ms, 0..=DAY_MS),
             ("connections_max", self.connections_max as u64, 1..=1 << 24),
             ("batch.interval_ms", self.batch.interval_ms, 0..=DAY_MS),
@@ -189,6 +213,7 @@ impl Config {
             ("labels.count_max", self.labels.count_max as u64, 1..=1 << 31),
             ("log.segment_mib", self.log.segment_mib as u64, 1..=1024),
             ("transactions.lease_ms", self.transactions.lease_ms, 100..=DAY_MS),
+            ("upkeep.retention_seconds", self.upkeep.retention_seconds, 1..=1 << 32),
             ("waiters.push_retry_ms", self.waiters.push_retry_ms, 1..=DAY_MS),
             ("waiters.poll_interval_ms", self.waiters.poll_interval_ms, 1..=DAY_MS),
             ("waiters.cache_entries", self.waiters.cache_entries as u64, 1..=1 << 24),

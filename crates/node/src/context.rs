@@ -1,4 +1,5 @@
-//! What all threads of a node share. None of it changes, but for the mailboxes.
+//! What all threads of a node share. None of it changes, but for the mailboxes and the count of
+//! keys.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -6,6 +7,7 @@ use std::sync::Arc;
 use millrace_core::SlotMap;
 use millrace_wal::LogError;
 
+use crate::key_budget::KeyBudget;
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{ToCoordinator, ToShard};
 use crate::runtime::blocking_pool::BlockingPool;
@@ -20,6 +22,7 @@ pub(crate) struct Context {
     pub http_address: Option<SocketAddr>,
     pub native_address: Option<SocketAddr>,
     pub memory: MemoryPlan,
+    pub keys: Arc<KeyBudget>,
     pub slots: SlotMap,
     pub clock: Clock,
     pub shards: Vec<Mailbox<ToShard>>,

@@ -14,6 +14,7 @@ mod context;
 mod coordinator;
 mod error;
 mod http;
+mod key_budget;
 mod load;
 mod log_keeper;
 mod memory_plan;
@@ -28,7 +29,9 @@ pub mod sink;
 pub mod status;
 mod users;
 
-pub use config::{BatchConfig, Config, LabelConfig, LogConfig, TransactionConfig, WaiterConfig};
+pub use config::{
+    BatchConfig, Config, LabelConfig, LogConfig, TransactionConfig, UpkeepConfig, WaiterConfig,
+};
 pub use error::NodeError;
 pub use millrace_client as client;
 pub use node::{Node, Stopper};

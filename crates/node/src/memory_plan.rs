@@ -13,8 +13,10 @@ const PER_CONNECTION: usize = 8 << 10;
 pub(crate) const ENCODER_MEMORY: usize = 32 * MIB;
 const SHARD_SHARE_MIN: usize = 4 * ENCODER_MEMORY;
 const APPLIERS_MAX: usize = 8;
+/// What merging a large batch or compacting takes: an encoder, and a window of rows or their keys.
+const TABLE_JOB_MEMORY: usize = 2 * ENCODER_MEMORY;
 
-/// One shard's pools. They are separate so that no request waits for a pool that it holds.
+/// The pools are each shard's own. They are separate so that no request waits for one that it holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MemoryPlan {
     /// The whole node's budget.
@@ -29,6 +31,10 @@ pub(crate) struct MemoryPlan {
     pub backlog: usize,
     /// How many batches are encoded at once.
     pub appliers: usize,
+    /// For the keys of all tables.
+    pub key_index: usize,
+    /// How many large batches the node merges at once, and how many large compactions it runs.
+    pub table_jobs: usize,
 }
 
 impl MemoryPlan {
@@ -37,17 +43,24 @@ impl MemoryPlan {
         // The keeper reads one segment, and each shard may have two waiting to be written.
         let log = config.segment_size() * (1 + 2 * shards);
         let reserved = FIXED + labels + log + config.connections_max * PER_CONNECTION;
-        let least = reserved + shards * SHARD_SHARE_MIN;
-        let total =
-            config.memory_mib.map_or_else(|| default_total(shards).max(least), |mib| mib * MIB);
+        let stated_index = config.key_index_mib.map(|mib| mib * MIB);
+        // Without a stated budget the index comes on top, since it takes only what its keys need.
+        let index = stated_index.or(config.memory_mib.is_none().then(|| machine_memory() / 4));
+        let least = reserved + index.unwrap_or(0) + shards * SHARD_SHARE_MIN;
+        let default_total =
+            || (512 * MIB + shards * 1024 * MIB).min(machine_memory() / 2) + index.unwrap_or(0);
+        let total = config.memory_mib.map_or_else(|| default_total().max(least), |mib| mib * MIB);
         if total < least {
             return Err(NodeError::Config(format!(
-                "memory_mib must be at least {}; or lower shards, labels.count_max ({} MiB) or connections_max",
+                "memory_mib must be at least {}; or lower shards, key_index_mib, labels.count_max ({} MiB) or connections_max",
                 least.div_ceil(MIB),
                 labels / MIB,
             )));
         }
-        let share = (total - reserved) / shards;
+        let quarter_of_spare = (total - least) / 4;
+        let key_index = index.unwrap_or(quarter_of_spare);
+        let job_memory = quarter_of_spare.min(2 * shards * TABLE_JOB_MEMORY);
+        let share = (total - reserved - key_index - job_memory) / shards;
         let appliers = (share / 8 / ENCODER_MEMORY).clamp(1, APPLIERS_MAX);
         let (bodies, frames, streams) = (share / 8, share / 16, share / 4);
         Ok(Self {
@@ -57,11 +70,13 @@ impl MemoryPlan {
             streams,
             backlog: share - bodies - frames - streams - appliers * ENCODER_MEMORY,
             appliers,
+            key_index,
+            table_jobs: (job_memory / (2 * TABLE_JOB_MEMORY)).max(1),
         })
     }
 }
 
-fn default_total(shards: usize) -> usize {
+fn machine_memory() -> usize {
     let machine = rustix::system::sysinfo();
-    (512 * MIB + shards * 1024 * MIB).min(machine.totalram as usize * machine.mem_unit as usize / 2)
+    machine.totalram as usize * machine.mem_unit as usize
 }

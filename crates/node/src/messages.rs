@@ -97,8 +97,9 @@ pub(crate) enum ToCoordinator {
     /// Cuts one table or all, and tells the state of their writes with this stamp.
     Publish(Option<TableTag>, Stamp, Reply<TxnState>),
     Sql(Vec<Statement>, Reply<Result<SqlOutput, String>>),
-    /// Gives a table those of the columns that it lacks, for a load with unknown keys.
-    AddColumns(TableId, Vec<Column>, Reply<Result<Arc<Table>, String>>),
+    /// Gives a table those of the columns that it lacks, for a load with unknown keys that was
+    /// decoded by this definition.
+    AddColumns(Arc<Table>, Vec<Column>, Reply<Result<Arc<Table>, String>>),
     /// From the log's keeper, before a checkpoint.
     Positions(Reply<Positions>),
     /// From the log's keeper, after one.

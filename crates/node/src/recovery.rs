@@ -89,7 +89,7 @@ pub(crate) fn recover(
                 let committer = coordinator.store.tables.sink.open(&table).ok();
                 coordinator.tables.push(TableSeed { table, committer, unfinished: None });
             }
-            Entry::Doomed(_) => {}
+            Entry::Doomed(_) | Entry::Renaming { .. } => {}
         }
     }
     let recovered =
@@ -198,14 +198,9 @@ fn shard_seed(
     }
 }
 
-fn remove_orphans(store: &Store, seed: &TableSeed, staged: &[Part]) {
-    let Some(committer) = &seed.committer else { return };
-    let table = &seed.table.spec.name;
-    match store.remove_orphans(&**committer, &seed.table, staged) {
-        Ok(0) => {}
-        Ok(files) => tracing::info!(%table, files, "removed files that were never committed"),
-        Err(error) => {
-            tracing::warn!(%table, %error, "cannot look for files that were never committed")
-        }
+fn remove_orphans(store: &Store, seed: &mut TableSeed, staged: &[Part]) {
+    let Some(committer) = &mut seed.committer else { return };
+    if let Err(error) = store.remove_orphans(&mut **committer, &seed.table, staged) {
+        tracing::warn!(table = %seed.table.spec.name, %error, "cannot look for files that were never committed");
     }
 }

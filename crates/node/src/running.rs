@@ -13,6 +13,7 @@ use millrace_wal::Folder;
 
 use crate::acceptor::Acceptor;
 use crate::context::Context;
+use crate::key_budget::KeyBudget;
 use crate::log_keeper::{LogKeeper, ToKeeper};
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{Arrival, ToCoordinator, ToShard};
@@ -63,11 +64,13 @@ impl Running {
         let (alarm, alarms) = unbounded();
         let alarm = Alarm(alarm);
         let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
+        // Another sink finds its keys by itself.
+        let keys = KeyBudget::new(if sink.is_some() { usize::MAX } else { memory.key_index });
         let sink = match sink {
             Some(sink) => sink,
             None => {
                 let warehouse = Folder::create(&config.warehouse())?.path().to_owned();
-                Box::new(DeltaSink { warehouse, pool: pool.clone() })
+                Box::new(DeltaSink::new(warehouse, pool.clone()))
             }
         };
         let store =
@@ -83,6 +86,7 @@ impl Running {
                 http_address,
                 native_address,
                 memory,
+                keys,
                 slots,
                 clock,
                 shards,

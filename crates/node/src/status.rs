@@ -15,6 +15,10 @@ pub struct NodeStatus {
     pub uptime_seconds: u64,
     /// What the process is meant to stay within.
     pub memory_budget_bytes: u64,
+    /// Of all keyed tables.
+    pub keys: u64,
+    /// How many the key index has room for.
+    pub keys_max: u64,
     /// How long labels are meant to be remembered.
     pub label_retention_seconds: u64,
     /// How far back every label really is remembered.
@@ -54,6 +58,12 @@ pub struct TableStatus {
     pub files: u64,
     /// Its visible rows.
     pub rows: u64,
+    /// Its deleted or replaced rows that compaction has yet to remove.
+    pub masked_rows: u64,
+    /// Counts the changes to its buckets since the start.
+    pub epoch: u64,
+    /// Its buckets in that epoch.
+    pub buckets: u64,
     /// Why it cannot publish, if it cannot.
     pub stalled: Option<String>,
 }
@@ -122,6 +132,8 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 const NODE_METRICS: &[Metric<NodeStatus>] = &[
     ("uptime_seconds", "Time since recovery.", |node| node.uptime_seconds),
     ("memory_budget_bytes", "The memory budget.", |node| node.memory_budget_bytes),
+    ("keys", "Keys of all keyed tables.", |node| node.keys),
+    ("keys_max", "Keys that the index has room for.", |node| node.keys_max),
     ("label_retention_seconds", "How long labels are meant to be remembered.", |node| {
         node.label_retention_seconds
     }),
@@ -175,6 +187,10 @@ const TABLE_METRICS: &[Metric<TableStatus>] = &[
     ("table_version", "The latest Delta version.", |table| table.version),
     ("table_files", "Data files.", |table| table.files),
     ("table_rows", "Visible rows.", |table| table.rows),
+    ("table_masked_rows", "Deleted or replaced rows that await compaction.", |table| {
+        table.masked_rows
+    }),
+    ("table_buckets", "Buckets in the current epoch.", |table| table.buckets),
     ("table_stalled", "1 if the table cannot publish.", |table| table.stalled.is_some().into()),
 ];
 

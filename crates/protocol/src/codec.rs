@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Longer text is shortened, so that any message fits. No name or password is this long.
-const TEXT_SIZE_MAX: usize = 4096;
+pub const TEXT_SIZE_MAX: usize = 4096;
 
 /// Each value's number on the wire is its place here.
 const ACKS: [Ack; 2] = [Ack::Durable, Ack::Visible];
@@ -128,6 +128,8 @@ fn read_body(root: wire::Message<'_>) -> Result<Message<'_>, FrameError> {
             format: numbered(&FORMATS, write.format().0)?,
             ack: numbered(&ACKS, write.ack().0)?,
             txn: id(write.txn_id()).map(TxnId),
+            partial_columns: write.partial_columns(),
+            merge_condition: write.merge_condition(),
         })
     } else if let Some(done) = root.body_as_done() {
         Message::Done(Done {
@@ -244,10 +246,20 @@ impl Encoder {
     fn build_body(&mut self, message: &Message<'_>) -> (wire::Body, WIPOffset<UnionWIPOffset>) {
         let number = |txn: Option<TxnId>| txn.map_or(0, |txn| txn.0);
         match *message {
-            Message::Write(Write { table, format, ack, txn }) => {
+            Message::Write(Write { table, format, ack, txn, partial_columns, merge_condition }) => {
                 let (format, ack) = (wire::Format(format as u8), wire::Ack(ack as u8));
                 let (table_name, txn_id) = (self.text(table), number(txn));
-                body!(&mut self.builder, Write, wire::WriteArgs { table_name, format, ack, txn_id })
+                let [partial_columns, merge_condition] =
+                    [partial_columns, merge_condition].map(|text| self.text(text?));
+                let fields = wire::WriteArgs {
+                    table_name,
+                    format,
+                    ack,
+                    txn_id,
+                    partial_columns,
+                    merge_condition,
+                };
+                body!(&mut self.builder, Write, fields)
             }
             Message::Done(Done { rows, rows_filtered, is_repeat, txn, ref state }) => {
                 let ((phase, reason), txn_id) = (self.state(state), number(txn));

@@ -11,6 +11,6 @@ mod message_generated;
 #[cfg(test)]
 mod tests;
 
-pub use codec::{Encoder, Frame, Frames};
+pub use codec::{Encoder, Frame, Frames, TEXT_SIZE_MAX};
 pub use frame::{FrameError, HEADER_SIZE, Header, MESSAGE_SIZE_MAX, PAYLOAD_SIZE_MAX, Sum};
 pub use message::{Ack, Done, Fault, Format, Message, Step, Welcome, Write};

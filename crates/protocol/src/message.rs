@@ -48,6 +48,17 @@ pub struct Write<'a> {
     pub ack: Ack,
     /// The transaction to add the rows to.
     pub txn: Option<TxnId>,
+    /// Makes it a partial update of these columns; if empty, of those of the Arrow payload.
+    pub partial_columns: Option<&'a str>,
+    /// The column in which a row needs at least the stored value in order to replace it.
+    pub merge_condition: Option<&'a str>,
+}
+
+impl<'a> Write<'a> {
+    /// Of whole rows, outside a transaction.
+    pub fn new(table: &'a str, format: Format, ack: Ack) -> Self {
+        Self { table, format, ack, txn: None, partial_columns: None, merge_condition: None }
+    }
 }
 
 /// A request succeeded.

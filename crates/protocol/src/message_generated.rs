@@ -1267,6 +1267,8 @@ pub mod millrace {
         pub const VT_FORMAT: ::flatbuffers::VOffsetT = 6;
         pub const VT_ACK: ::flatbuffers::VOffsetT = 8;
         pub const VT_TXN_ID: ::flatbuffers::VOffsetT = 10;
+        pub const VT_PARTIAL_COLUMNS: ::flatbuffers::VOffsetT = 12;
+        pub const VT_MERGE_CONDITION: ::flatbuffers::VOffsetT = 14;
 
         #[inline]
         pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1284,6 +1286,12 @@ pub mod millrace {
         ) -> ::flatbuffers::WIPOffset<Write<'bldr>> {
             let mut builder = WriteBuilder::new(_fbb);
             builder.add_txn_id(args.txn_id);
+            if let Some(x) = args.merge_condition {
+                builder.add_merge_condition(x);
+            }
+            if let Some(x) = args.partial_columns {
+                builder.add_partial_columns(x);
+            }
             if let Some(x) = args.table_name {
                 builder.add_table_name(x);
             }
@@ -1326,6 +1334,29 @@ pub mod millrace {
             // which contains a valid value in this slot
             unsafe { self._tab.get::<u64>(Write::VT_TXN_ID, Some(0)).unwrap() }
         }
+        /// Makes it a partial update of these columns, listed as in Stream Load's `columns` header.
+        /// If it is empty, of those that the Arrow payload has.
+        #[inline]
+        pub fn partial_columns(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe {
+                self._tab
+                    .get::<::flatbuffers::ForwardsUOffset<&str>>(Write::VT_PARTIAL_COLUMNS, None)
+            }
+        }
+        /// The column in which a row needs at least the stored value in order to replace it.
+        #[inline]
+        pub fn merge_condition(&self) -> Option<&'a str> {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe {
+                self._tab
+                    .get::<::flatbuffers::ForwardsUOffset<&str>>(Write::VT_MERGE_CONDITION, None)
+            }
+        }
     }
 
     impl ::flatbuffers::Verifiable for Write<'_> {
@@ -1343,6 +1374,16 @@ pub mod millrace {
                 .visit_field::<Format>("format", Self::VT_FORMAT, false)?
                 .visit_field::<Ack>("ack", Self::VT_ACK, false)?
                 .visit_field::<u64>("txn_id", Self::VT_TXN_ID, false)?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "partial_columns",
+                    Self::VT_PARTIAL_COLUMNS,
+                    false,
+                )?
+                .visit_field::<::flatbuffers::ForwardsUOffset<&str>>(
+                    "merge_condition",
+                    Self::VT_MERGE_CONDITION,
+                    false,
+                )?
                 .finish();
             Ok(())
         }
@@ -1352,6 +1393,8 @@ pub mod millrace {
         pub format: Format,
         pub ack: Ack,
         pub txn_id: u64,
+        pub partial_columns: Option<::flatbuffers::WIPOffset<&'a str>>,
+        pub merge_condition: Option<::flatbuffers::WIPOffset<&'a str>>,
     }
     impl<'a> Default for WriteArgs<'a> {
         #[inline]
@@ -1361,6 +1404,8 @@ pub mod millrace {
                 format: Format::Json,
                 ack: Ack::Durable,
                 txn_id: 0,
+                partial_columns: None,
+                merge_condition: None,
             }
         }
     }
@@ -1388,6 +1433,20 @@ pub mod millrace {
             self.fbb_.push_slot::<u64>(Write::VT_TXN_ID, txn_id, 0);
         }
         #[inline]
+        pub fn add_partial_columns(&mut self, partial_columns: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(
+                Write::VT_PARTIAL_COLUMNS,
+                partial_columns,
+            );
+        }
+        #[inline]
+        pub fn add_merge_condition(&mut self, merge_condition: ::flatbuffers::WIPOffset<&'b str>) {
+            self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(
+                Write::VT_MERGE_CONDITION,
+                merge_condition,
+            );
+        }
+        #[inline]
         pub fn new(
             _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
         ) -> WriteBuilder<'a, 'b, A> {
@@ -1409,6 +1468,8 @@ pub mod millrace {
             ds.field("format", &self.format());
             ds.field("ack", &self.ack());
             ds.field("txn_id", &self.txn_id());
+            ds.field("partial_columns", &self.partial_columns());
+            ds.field("merge_condition", &self.merge_condition());
             ds.finish()
         }
     }

@@ -22,7 +22,12 @@ fn samples() -> Vec<Message<'static>> {
         Message::Hello { user: "root", password: "é", writer: None },
         Message::Hello { user: "", password: "", writer: Some(writer) },
         Message::Welcome(Welcome { writer, last_sequence: 3, reach, window: 4, lease }),
-        Message::Write(Write { table: "d.t", format: Format::Arrow, ack: Ack::Visible, txn: None }),
+        Message::Write(Write::new("d.t", Format::Arrow, Ack::Visible)),
+        Message::Write(Write {
+            partial_columns: Some(""),
+            merge_condition: Some("v"),
+            ..Write::new("d.t", Format::Json, Ack::Durable)
+        }),
         Message::Advance { txn, step: Step::Commit, ack: Ack::Durable },
         Message::Done(Done { rows: 1, rows_filtered: 2, is_repeat: true, txn: Some(txn), state }),
         Message::Refused { fault: Fault::TryAgain, reason: "full" },

@@ -1,5 +1,8 @@
 //! Table definitions, column types, and the DDL that users write them in.
 
+mod alteration;
+mod column;
+mod layout;
 mod parser;
 mod properties;
 mod statement;
@@ -8,10 +11,11 @@ mod table;
 mod tests;
 mod types;
 
+pub use alteration::{Alteration, ColumnDefinition, Place};
+pub use column::{Column, ColumnHistory, ColumnId, DefaultValue, check_column_name};
+pub use layout::{Key, Layout, PartitionField, Period};
 pub use parser::{ColumnList, Expr, SqlError, parse, parse_column_list, parse_expression};
 pub use properties::{Properties, UnknownFields};
-pub use statement::{Statement, TableName, check_name};
-pub use table::{
-    COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Table, TableSpec, check_column_name,
-};
+pub use statement::{Selection, Statement, TableName, check_name};
+pub use table::{COLUMN_COUNT_MAX, Table, TableSpec};
 pub use types::ColumnType;

@@ -1,5 +1,6 @@
 //! The `PROPERTIES` of a table.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,10 @@ const WITHOUT_EFFECT: &[&str] = &[
     "datacache.partition_duration",
     "disable_auto_compaction",
     "enable_async_write_back",
+    "enable_mow_light_delete",
     "enable_persistent_index",
     "enable_single_replica_compaction",
+    "enable_unique_key_merge_on_write",
     "fast_schema_evolution",
     "file_bundling",
     "group_commit_data_bytes",
@@ -27,6 +30,8 @@ const WITHOUT_EFFECT: &[&str] = &[
     "is_being_synced",
     "light_schema_change",
     "min_load_replica_num",
+    "persistent_index_type",
+    "primary_index_cache_expire_sec",
     "replicated_storage",
     "replication_allocation",
     "replication_num",
@@ -39,6 +44,8 @@ const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 const COMMIT_INTERVAL_MS_MAX: u64 = 3_600_000;
+const RETENTION_SECONDS_MAX: u64 = 3650 * 86_400;
+const LIVE_PARTITIONS_MAX: u64 = 1_000_000;
 
 /// What becomes of a JSON key that names no column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +79,13 @@ pub struct Properties {
     commit_interval_ms: Option<u64>,
     unknown_fields: Option<UnknownFields>,
     dead_letter_table: Option<String>,
+    retention_seconds: Option<u64>,
+    partition_live_number: Option<u64>,
+}
+
+fn number(key: &str, value: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, String> {
+    let number = value.parse().ok().filter(|number| range.contains(number));
+    number.map(Some).ok_or_else(|| format!("{key} must be {} to {}", range.start(), range.end()))
 }
 
 impl Properties {
@@ -90,13 +104,28 @@ impl Properties {
         self.dead_letter_table.as_deref()
     }
 
+    /// The table's own time for which replaced files and old versions stay readable.
+    pub fn retention(&self) -> Option<Duration> {
+        self.retention_seconds.map(Duration::from_secs)
+    }
+
+    /// How many of the latest periods keep their partitions, if not all do.
+    pub fn live_partitions(&self) -> Option<usize> {
+        self.partition_live_number.map(|count| count as usize)
+    }
+
     /// Takes one property. One that might change the data and is not understood is refused.
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key.to_ascii_lowercase().as_str() {
             "commit_interval_ms" => {
-                let interval = value.parse().ok().filter(|&ms| ms <= COMMIT_INTERVAL_MS_MAX);
-                let expected = || format!("{key} must be 0 to {COMMIT_INTERVAL_MS_MAX}");
-                self.commit_interval_ms = Some(interval.ok_or_else(expected)?);
+                self.commit_interval_ms = number(key, value, 0..=COMMIT_INTERVAL_MS_MAX)?
+            }
+            "retention_seconds" => {
+                self.retention_seconds = number(key, value, 1..=RETENTION_SECONDS_MAX)?
+            }
+            "partition_live_number" if value == "-1" => self.partition_live_number = None,
+            "partition_live_number" => {
+                self.partition_live_number = number(key, value, 1..=LIVE_PARTITIONS_MAX)?
             }
             "unknown_fields" => {
                 let names = UnknownFields::NAMES;
@@ -117,11 +146,16 @@ impl Properties {
     }
 
     pub(crate) fn pairs(&self) -> Vec<(&'static str, String)> {
-        let interval = self.commit_interval_ms.map(|ms| ("commit_interval_ms", ms.to_string()));
+        let numbers = [
+            ("commit_interval_ms", self.commit_interval_ms),
+            ("retention_seconds", self.retention_seconds),
+            ("partition_live_number", self.partition_live_number),
+        ];
+        let numbers = numbers.map(|(key, number)| Some((key, number?.to_string())));
         let policy =
             UnknownFields::NAMES.iter().find(|(_, each)| Some(*each) == self.unknown_fields);
         let policy = policy.map(|&(name, _)| ("unknown_fields", name.into()));
         let dead_letters = self.dead_letter_table.clone().map(|name| ("dead_letter_table", name));
-        [interval, policy, dead_letters].into_iter().flatten().collect()
+        numbers.into_iter().chain([policy, dead_letters]).flatten().collect()
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use millrace_core::TxnId;
 use serde::{Deserialize, Serialize};
 
-use crate::TableSpec;
+use crate::{Alteration, Expr, TableSpec};
 
 const NAME_LENGTH_MAX: usize = 200;
 
@@ -35,6 +35,22 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The rows that a statement removes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selection {
+    /// Every row.
+    All,
+    /// Those of some partitions.
+    Partitions {
+        /// As `SHOW PARTITIONS` gives them.
+        names: Vec<String>,
+        /// Whether it is no error that one has no rows.
+        if_exists: bool,
+    },
+    /// Those for which this is true.
+    Where(Expr),
+}
+
 /// One parsed statement. Each field is the clause of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -56,6 +72,25 @@ pub enum Statement {
     DropTable {
         name: TableName,
         if_exists: bool,
+    },
+    AlterTable {
+        name: TableName,
+        alterations: Vec<Alteration>,
+    },
+    RenameTable {
+        name: TableName,
+        new_name: String,
+    },
+    /// Also `TRUNCATE` and `DROP PARTITION`.
+    Delete {
+        name: TableName,
+        selection: Selection,
+    },
+    Optimize {
+        name: TableName,
+    },
+    ShowPartitions {
+        name: TableName,
     },
     ShowDatabases,
     ShowTables {

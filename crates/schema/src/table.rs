@@ -1,86 +1,15 @@
 //! A table's definition.
 
+use std::collections::HashSet;
 use std::fmt;
 
-use arrow_schema::Field;
 use millrace_core::{DatabaseId, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, Properties, TableName};
+use crate::{Column, ColumnId, Layout, Properties, TableName};
 
 /// The most columns that a table can have. Each field of a struct counts as one.
 pub const COLUMN_COUNT_MAX: usize = 4096;
-const COLUMN_NAME_LENGTH_MAX: usize = 1024;
-
-/// Checks the name of a column, or of a struct's field.
-pub fn check_column_name(name: &str) -> Result<(), String> {
-    if !(1..=COLUMN_NAME_LENGTH_MAX).contains(&name.len()) || name.contains(char::is_control) {
-        return Err(format!(
-            "a column's name is 1 to {COLUMN_NAME_LENGTH_MAX} bytes without control characters"
-        ));
-    }
-    if ["__op", "__row"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
-        return Err(format!("the column name {name} is reserved"));
-    }
-    Ok(())
-}
-
-/// Names a column in the log, whatever it is called or wherever it stands later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ColumnId(pub u32);
-
-/// What a column holds when a row does not mention it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DefaultValue {
-    /// This text, read like a loaded field.
-    Literal(String),
-    /// The time at which the request arrived.
-    CurrentTimestamp,
-    /// A new random UUID for each row.
-    Uuid,
-}
-
-/// One column.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
-    /// Its lasting identity.
-    pub id: ColumnId,
-    /// Its name. No two in a table differ only by letter case.
-    pub name: String,
-    /// What it holds.
-    #[serde(rename = "type")]
-    pub column_type: ColumnType,
-    /// Whether it may hold NULL.
-    pub nullable: bool,
-    /// Its DEFAULT; without one, NULL.
-    pub default: Option<DefaultValue>,
-    /// Its COMMENT.
-    pub comment: Option<String>,
-    /// A load added it for unknown keys. Loads that go by position skip it, so that its
-    /// appearance does not break them.
-    pub is_auto_added: bool,
-}
-
-impl Column {
-    /// A nullable column without a default.
-    pub fn new(id: ColumnId, name: String, column_type: ColumnType) -> Self {
-        Self {
-            id,
-            name,
-            column_type,
-            nullable: true,
-            default: None,
-            comment: None,
-            is_auto_added: false,
-        }
-    }
-
-    /// Its field in a record batch.
-    pub fn arrow(&self) -> Field {
-        Field::new(&self.name, self.column_type.arrow(), self.nullable)
-    }
-}
 
 /// What `CREATE TABLE` says about a table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +18,9 @@ pub struct TableSpec {
     pub name: TableName,
     /// Its columns, in order.
     pub columns: Vec<Column>,
+    /// Its key, partitions and buckets.
+    #[serde(default)]
+    pub layout: Layout,
     /// Its COMMENT.
     pub comment: Option<String>,
     /// The PROPERTIES that have an effect.
@@ -102,11 +34,66 @@ pub struct Table {
     pub id: TableId,
     /// The identity of its database.
     pub database: DatabaseId,
-    /// Counts the changes to its columns.
+    /// Counts the changes to its columns, name and comment.
     pub schema_version: u32,
+    /// Rows that were stored under an earlier version must be converted, which is more than to
+    /// read NULL in the columns that they lack.
+    #[serde(default)]
+    pub oldest_compatible_version: u32,
+    /// No column that it has dropped had an id this high.
+    #[serde(default)]
+    pub(crate) column_id_floor: u32,
     /// Its definition.
     #[serde(flatten)]
     pub spec: TableSpec,
+}
+
+impl Table {
+    /// A table as it is created.
+    pub fn new(id: TableId, database: DatabaseId, spec: TableSpec) -> Self {
+        let (schema_version, oldest_compatible_version, column_id_floor) = (0, 0, 0);
+        Self { id, database, schema_version, oldest_compatible_version, column_id_floor, spec }
+    }
+}
+
+impl TableSpec {
+    /// An append table without partitions or properties.
+    pub fn new(name: TableName, columns: Vec<Column>) -> Self {
+        let (layout, comment, properties) = Default::default();
+        Self { name, columns, layout, comment, properties }
+    }
+
+    /// The place of the column with this name, in any letter case.
+    pub fn place_of(&self, name: &str) -> Result<usize, String> {
+        let place = self.columns.iter().position(|column| column.is_named(name));
+        place.ok_or_else(|| format!("there is no column {name:?}"))
+    }
+
+    /// The column with this id, unless it has been dropped.
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// The columns of its key, in the key's order. An append table has none.
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.layout.key.iter().flat_map(|key| &key.columns).filter_map(|&id| self.column(id))
+    }
+
+    /// Whether its parts fit each other.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.columns.is_empty() {
+            return Err("a table needs a column".into());
+        }
+        let leaves: usize = self.columns.iter().map(|each| each.column_type.leaf_count()).sum();
+        if leaves > COLUMN_COUNT_MAX {
+            return Err(format!("a table has at most {COLUMN_COUNT_MAX} columns"));
+        }
+        let mut names = HashSet::new();
+        match self.columns.iter().find(|column| !names.insert(column.name.to_lowercase())) {
+            Some(column) => Err(format!("there are two columns named {:?}", column.name)),
+            None => self.check_layout(),
+        }
+    }
 }
 
 /// A name as SQL has it in backquotes.
@@ -127,34 +114,18 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", Backquoted(&self.name), self.column_type)?;
-        if !self.nullable {
-            f.write_str(" NOT NULL")?;
-        }
-        if self.is_auto_added {
-            f.write_str(" AUTO_ADDED")?;
-        }
-        match &self.default {
-            Some(DefaultValue::Literal(text)) => write!(f, " DEFAULT {}", Quoted(text))?,
-            Some(DefaultValue::CurrentTimestamp) => f.write_str(" DEFAULT CURRENT_TIMESTAMP")?,
-            Some(DefaultValue::Uuid) => f.write_str(" DEFAULT (uuid())")?,
-            None => {}
-        }
-        self.comment.iter().try_for_each(|comment| write!(f, " COMMENT {}", Quoted(comment)))
-    }
-}
-
 /// The `CREATE TABLE` statement that makes the same table.
 impl fmt::Display for TableSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self.columns.iter().map(|column| format!("  {column}")).collect();
         let TableName { database, table } = &self.name;
         write!(f, "CREATE TABLE `{database}`.`{table}` (\n{}\n)", columns.join(",\n"))?;
+        self.write_key(f)?;
         if let Some(comment) = &self.comment {
             write!(f, "\nCOMMENT {}", Quoted(comment))?;
         }
+        self.write_partitioning(f)?;
+        self.write_distribution(f)?;
         let pair = |(key, value): &(&str, String)| format!("{} = {}", Quoted(key), Quoted(value));
         let properties: Vec<_> = self.properties.pairs().iter().map(pair).collect();
         if !properties.is_empty() {

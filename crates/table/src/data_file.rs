@@ -1,13 +1,12 @@
-//! A data file on its way to disk.
+//! A file on its way to disk.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, fadvise};
 use uuid::Uuid;
 
-use crate::{Add, FileStats, TableError};
+use crate::{Add, FileStats, TableError, TableFolder};
 
 const PREFIX: &str = "millrace-";
 const SUFFIX: &str = ".parquet";
@@ -17,62 +16,77 @@ pub(crate) fn is_data_file_name(name: &str) -> bool {
     name.starts_with(PREFIX) && name.ends_with(SUFFIX)
 }
 
-pub(crate) fn sync_folder(path: &Path) -> Result<(), TableError> {
-    File::open(path).and_then(|folder| folder.sync_all()).map_err(TableError::at(path))
-}
-
 /// A new file in a table's folder. Readers do not see it until a commit names it, and it is
-/// removed if it is dropped unfinished.
+/// removed if it is dropped without being kept.
+#[derive(Debug)]
 pub struct DataFile {
-    folder: PathBuf,
+    folder: TableFolder,
+    /// Empty once it is kept.
     name: String,
-    file: File,
+    /// Closed once it is sealed.
+    file: Option<File>,
     size: u64,
-    is_finished: bool,
 }
 
 impl DataFile {
-    /// Creates an empty file with a name of its own.
-    pub fn create(folder: &Path) -> Result<Self, TableError> {
-        let name = format!("{PREFIX}{}{SUFFIX}", Uuid::new_v4());
-        let file = File::create_new(folder.join(&name)).map_err(TableError::at(folder))?;
-        Ok(Self { folder: folder.to_owned(), name, file, size: 0, is_finished: false })
+    /// Creates an empty Parquet file with a name of its own.
+    pub fn create(folder: &TableFolder) -> Result<Self, TableError> {
+        Self::create_named(folder, format!("{PREFIX}{}{SUFFIX}", Uuid::new_v4()))
     }
 
-    fn path(&self) -> PathBuf {
-        self.folder.join(&self.name)
+    /// Creates an empty file of any kind.
+    pub fn create_named(folder: &TableFolder, name: String) -> Result<Self, TableError> {
+        let file = Some(folder.at(&name, |path| File::create_new(path))?);
+        Ok(Self { folder: folder.clone(), name, file, size: 0 })
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn act(&self, act: impl FnOnce(&File) -> std::io::Result<()>) -> Result<(), TableError> {
+        let file = self.file.as_ref().expect("a sealed file is left alone");
+        act(file).map_err(|cause| TableError::Io { path: self.folder.path(&self.name), cause })
     }
 
     /// Adds to its end.
     pub fn append(&mut self, pieces: &[Vec<u8>]) -> Result<(), TableError> {
-        let start = self.size;
-        for piece in pieces {
-            self.file.write_all(piece).map_err(TableError::at(&self.path()))?;
-            self.size += piece.len() as u64;
-        }
-        // Starts the write-back, so that the sync at the end has less to wait for.
-        let _ = fadvise(&self.file, start, None, Advice::DontNeed);
+        self.act(|mut file| {
+            pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+            // Starts the write-back, so that the sync at the end has less to wait for.
+            let _ = fadvise(file, self.size, None, Advice::DontNeed);
+            Ok(())
+        })?;
+        self.size += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
         Ok(())
     }
 
-    /// Makes its contents and its name durable, and describes it for a commit.
-    pub fn finish(mut self, stats: &FileStats) -> Result<Add, TableError> {
-        self.file.sync_data().map_err(TableError::at(&self.path()))?;
-        sync_folder(&self.folder)?;
-        self.is_finished = true;
-        Ok(Add::new(self.name.clone(), self.size, stats))
+    /// Makes its contents durable, but not yet its name.
+    pub(crate) fn seal(&mut self) -> Result<(), TableError> {
+        self.act(File::sync_data).map(|()| self.file = None)
     }
 
-    /// Removes a file that no commit will name. What cannot be removed goes at the next start.
-    pub fn discard(path: &Path) {
-        let _ = fs::remove_file(path);
+    /// Describes it for a commit.
+    pub fn describe(&self, stats: &FileStats) -> Add {
+        Add::new(self.name.clone(), self.size, stats)
+    }
+
+    /// Returns its name.
+    pub(crate) fn keep(mut self) -> String {
+        std::mem::take(&mut self.name)
+    }
+
+    /// Makes its contents and its name durable, and keeps it. Returns its name.
+    pub fn finish(mut self) -> Result<String, TableError> {
+        self.seal()?;
+        self.folder.sync("").map(|()| self.keep())
     }
 }
 
 impl Drop for DataFile {
     fn drop(&mut self) {
-        if !self.is_finished {
-            Self::discard(&self.path());
+        if !self.name.is_empty() {
+            self.folder.discard(&self.name);
         }
     }
 }

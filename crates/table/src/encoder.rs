@@ -1,9 +1,9 @@
 //! Record batches to the bytes of a Parquet file.
 
-use arrow_array::{ArrayRef, RecordBatch};
 use std::io::{self, Write};
 
 use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
@@ -49,6 +49,15 @@ impl Write for Pieces {
     }
 }
 
+/// The bytes of a batch's own values. Its arrays may be slices of far larger buffers.
+pub fn batch_size(batch: &RecordBatch) -> usize {
+    let size_of = |array: &ArrayRef| match array.as_string_view_opt() {
+        Some(views) => views.lengths().map(|length| length as usize + 4).sum(),
+        None => array.to_data().get_slice_memory_size().unwrap_or(0),
+    };
+    batch.columns().iter().map(size_of).sum()
+}
+
 /// Encodes one file. Memory stays bounded as long as the output is taken.
 pub struct FileEncoder {
     schema: SchemaRef,
@@ -85,12 +94,7 @@ impl FileEncoder {
 
     /// Divides a batch into pieces that each take about a millisecond to encode.
     pub fn steps(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-        // The arrays may be slices of far larger buffers.
-        let size_of = |array: &ArrayRef| match array.as_string_view_opt() {
-            Some(views) => views.lengths().map(|length| length as usize + 4).sum(),
-            None => array.to_data().get_slice_memory_size().unwrap_or(0),
-        };
-        let step_count = (batch.columns().iter().map(size_of).sum::<usize>() / STEP_SIZE).max(1);
+        let step_count = (batch_size(batch) / STEP_SIZE).max(1);
         let (rows, step_rows) = (batch.num_rows(), batch.num_rows().div_ceil(step_count).max(1));
         (0..rows)
             .step_by(step_rows)

@@ -25,9 +25,18 @@ pub enum TableError {
     /// Rows could not be encoded.
     #[error(transparent)]
     Parquet(#[from] parquet::errors::ParquetError),
-    /// Actions could not be converted.
+    /// Rows or actions could not be converted.
     #[error(transparent)]
     Arrow(#[from] arrow_schema::ArrowError),
+    /// A statement's condition or a column's default could not be worked out.
+    #[error(transparent)]
+    Decode(#[from] millrace_decode::DecodeError),
+    /// A statement names a partition that has no rows.
+    #[error("there is no partition {0:?}; SHOW PARTITIONS lists them")]
+    NoPartition(String),
+    /// A chore was told to stop.
+    #[error("the work was cancelled")]
+    Cancelled,
 }
 
 impl TableError {

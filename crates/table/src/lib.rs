@@ -1,21 +1,36 @@
 //! Tables on disk: Parquet files, and the Delta Lake log that makes them one table.
 //!
-//! [`FileEncoder`] only computes, so a shard can run it. [`DataFile`] and [`DeltaLog`] block.
+//! [`FileEncoder`] and [`condense`] only compute. All else blocks. [`DeltaLog`] is enough to read a
+//! table, and [`DeltaTable`] is its one writer.
 
 mod data_file;
 mod delta;
 mod encoder;
 mod encoding;
 mod error;
-mod scan;
+mod files;
+mod folder;
+mod keys;
+mod merge;
+mod mutation;
+mod partition;
+mod reader;
 mod stats;
 mod strings;
+mod table;
 #[cfg(test)]
 mod tests;
+mod upkeep;
+mod writer;
 
 pub use data_file::DataFile;
 pub use delta::{Add, DeltaLog};
-pub use encoder::FileEncoder;
+pub use encoder::{FileEncoder, batch_size};
 pub use error::TableError;
-pub use scan::read_data_file;
+pub use files::Totals;
+pub use folder::TableFolder;
+pub use keys::BYTES_PER_KEY;
+pub use mutation::{Mutation, condense};
 pub use stats::FileStats;
+pub use table::DeltaTable;
+pub use upkeep::{Chore, ChoreOutcome, Pace};

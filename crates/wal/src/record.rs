@@ -23,8 +23,6 @@ const HAS_TXN: u8 = 4;
 pub struct Record {
     /// The table written to.
     pub table: TableId,
-    /// The version of the table's definition that the rows were decoded by.
-    pub schema_version: u32,
     /// The id of the cluster that first took the write.
     pub origin: u16,
     /// The stamp of the first write in its transaction.
@@ -103,7 +101,7 @@ impl Record {
                 | flag(self.txn.is_some(), HAS_TXN),
         );
         out.put_u16_le(self.origin);
-        out.put_u32_le(self.schema_version);
+        out.put_u32_le(self.change.schema_version);
         out.put_u64_le(self.change.stamp.0);
         out.put_u64_le(self.txn_opened.0);
         out.put_u128(self.table.0.as_u128());
@@ -154,8 +152,8 @@ impl<'a> StoredRecord<'a> {
         (operation <= APPEND_ARROW && flags <= HAS_LABEL | HAS_WRITER | HAS_TXN).then_some(())?;
         let mut head = Record {
             origin: header.get_u16_le(),
-            schema_version: header.get_u32_le(),
             change: Change {
+                schema_version: header.get_u32_le(),
                 stamp: Stamp(header.get_u64_le()),
                 content: Content::Rows(Bytes::new()),
             },

@@ -2,6 +2,7 @@
 //!
 //! It serves HTTP until Ctrl-C or SIGTERM.
 
+mod rows;
 mod sink;
 mod sql;
 

@@ -1,6 +1,26 @@
 //! Millrace's names and types in DuckDB's SQL.
 
-use millrace_node::sink::{Column, ColumnType};
+use std::fmt;
+
+use millrace_node::sink::{Column, ColumnType, TableName};
+
+/// A table's full name. With less, DuckDB could take its schema for a catalog.
+pub struct Target {
+    pub catalog: String,
+    pub name: TableName,
+}
+
+impl Target {
+    pub fn schema(&self) -> String {
+        format!("{}.{}", quoted(&self.catalog), quoted(&self.name.database))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema(), quoted(&self.name.table))
+    }
+}
 
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

@@ -90,7 +90,7 @@ pub fn drive(address: &str, plan: &Plan, bodies: &[Bytes]) -> anyhow::Result<Tal
     }
     let (mut encoder, mut bodies) = (Encoder::default(), bodies.iter().cycle());
     let (table, format, ack) = (&plan.table, Format::Json, Ack::Durable);
-    encoder.set_message(&Message::Write(Write { table, format, ack, txn: None }));
+    encoder.set_message(&Message::Write(Write::new(table, format, ack)));
     let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; 256 << 10]);
     let (mut tally, mut made, start) = (Tally::new()?, 0, Instant::now());
     while tally.elapsed < plan.duration || tally.acknowledged < made {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail};
 use encoding_rs::Encoding;
 use millrace_decode::{DateOrder, ParquetBatches};
-use millrace_schema::{Properties, Table, TableName, TableSpec};
+use millrace_schema::{Table, TableName, TableSpec};
 
 use self::input::Input;
 use self::layout::{Dialect, Format, SAMPLE_SIZE};
@@ -74,6 +74,12 @@ pub struct Arguments {
     /// Rounds values that do not fit their columns, or stores NULL, instead of failing
     #[arg(long)]
     lenient: bool,
+    /// In a keyed table, changes only the columns that the file has (not for JSON)
+    #[arg(long, conflicts_with = "create")]
+    partial: bool,
+    /// In a keyed table, replaces a row only by one with at least its value in this column
+    #[arg(long, value_name = "COLUMN", conflicts_with = "create")]
+    merge_condition: Option<String>,
     /// Loads a file even if it has been loaded before
     #[arg(long)]
     again: bool,
@@ -205,6 +211,8 @@ impl<'a> Source<'a> {
             ),
             ("date_order", order_name.map(|&(name, _)| name.into())),
             ("timezone", timezone.clone()),
+            ("partial_update", Some(self.arguments.partial.to_string())),
+            ("merge_condition", self.arguments.merge_condition.clone()),
             ("unknown_fields", ignore_unknown.then(|| "ignore".into())),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
@@ -312,12 +320,7 @@ fn create_table(
     }
     let date_order =
         if arguments.date_order.is_some() { arguments.date_order } else { survey.date_order()? };
-    let spec = TableSpec {
-        name: arguments.table.clone(),
-        columns: survey.columns(),
-        comment: None,
-        properties: Properties::default(),
-    };
+    let spec = TableSpec::new(arguments.table.clone(), survey.columns());
     if spec.columns.is_empty() {
         bail!("there is nothing to make a table from: the input is empty");
     }

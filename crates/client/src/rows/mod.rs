@@ -4,9 +4,11 @@ mod arrow;
 mod finite;
 mod json;
 
+use std::sync::Arc;
+
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use millrace_protocol::{Format, PAYLOAD_SIZE_MAX, Sum};
+use millrace_protocol::{Format, PAYLOAD_SIZE_MAX, Sum, TEXT_SIZE_MAX};
 use serde::Serialize;
 
 use crate::Error;
@@ -27,6 +29,8 @@ pub(crate) struct Payload {
     pub format: Format,
     pub bytes: Bytes,
     pub sum: Sum,
+    pub partial_columns: Option<Arc<str>>,
+    pub merge_condition: Option<Arc<str>>,
 }
 
 impl Payload {
@@ -37,7 +41,7 @@ impl Payload {
                 "what cannot be divided is larger than {limit} MiB"
             )));
         }
-        Ok(Self { format, sum: Sum::of(&bytes), bytes })
+        Ok(Self { format, sum: Sum::of(&bytes), bytes, ..Self::none() })
     }
 
     pub fn text(text: &str) -> Result<Self, Error> {
@@ -45,7 +49,8 @@ impl Payload {
     }
 
     pub fn none() -> Self {
-        Self { format: Format::Json, bytes: Bytes::new(), sum: Sum::of(&[]) }
+        let (bytes, partial_columns, merge_condition) = Default::default();
+        Self { format: Format::Json, bytes, sum: Sum::of(&[]), partial_columns, merge_condition }
     }
 }
 
@@ -80,6 +85,31 @@ impl Rows {
             .map(|stream| Payload::new(Format::Arrow, stream.into()))
             .collect::<Result<_, _>>()?;
         Ok(Self { last: earlier.pop().expect("a batch makes at least one stream"), earlier })
+    }
+
+    /// Makes them a partial update of a keyed table: a stored row keeps its values in all but these
+    /// columns, which include the key. Without any, it goes by the columns of an Arrow batch.
+    pub fn updating(mut self, columns: &[&str]) -> Result<Self, Error> {
+        let quoted: Vec<_> =
+            columns.iter().map(|name| format!("`{}`", name.replace('`', "``"))).collect();
+        let list = Arc::<str>::from(quoted.join(","));
+        if list.len() > TEXT_SIZE_MAX {
+            return Err(Error::Invalid(format!(
+                "the columns' names take over {TEXT_SIZE_MAX} bytes; send Arrow, and name none"
+            )));
+        }
+        self.payloads_mut().for_each(|payload| payload.partial_columns = Some(list.clone()));
+        Ok(self)
+    }
+
+    /// Lets each replace a stored row only if it has at least that row's value in this column.
+    pub fn merge_condition(mut self, column: &str) -> Self {
+        self.payloads_mut().for_each(|payload| payload.merge_condition = Some(column.into()));
+        self
+    }
+
+    fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Payload> {
+        self.earlier.iter_mut().chain([&mut self.last])
     }
 
     pub(crate) fn into_one_payload(self) -> Result<Payload, Self> {

@@ -68,6 +68,11 @@ impl CsvParser {
         self.line
     }
 
+    /// The columns that the body lacks.
+    pub fn unfed_columns(&self) -> Vec<usize> {
+        self.layout.unfed_columns.clone()
+    }
+
     pub fn parse(
         &mut self,
         input: &[u8],

@@ -37,6 +37,8 @@ pub(crate) struct JsonParser {
     records: RecordReader,
     survives_broken_lines: bool,
     lines: Lines,
+    /// The columns that the request's fields leave out.
+    pub unfed_columns: Vec<usize>,
 }
 
 impl JsonParser {
@@ -51,6 +53,7 @@ impl JsonParser {
             records: RecordReader::new(options.paths.as_deref(), plan, table)?,
             survives_broken_lines: options.survives_broken_lines,
             lines: Lines { line: 1, counted: 0 },
+            unfed_columns: plan.unfed_columns.clone(),
         })
     }
 

@@ -3,6 +3,7 @@
 mod csv;
 mod expressions;
 mod json;
+mod keyed;
 mod typed;
 mod values;
 
@@ -72,9 +73,10 @@ fn decode_in_pieces(
         for (column, id) in decoder.added_columns().iter_mut().zip(5000..) {
             column.id.0 = id;
         }
-        blocks.push(decoder.columns().take_block());
+        blocks.push(decoder.take_block());
         if start == body.len() && taken == 0 {
-            let mut applied = Columns::new(&[&table.columns[..], decoder.added_columns()].concat());
+            let mut applied =
+                Columns::new(&[&logged_columns(table)[..], decoder.added_columns()].concat());
             blocks.iter().for_each(|block| applied.append_block(block).unwrap());
             return Ok(Decoded { rows: rows_of(&applied.take_batch().unwrap()), bad_rows });
         }
@@ -173,7 +175,7 @@ fn a_block_outlives_changes_to_the_columns() {
     new.columns.remove(1);
     new.columns.swap(0, 1);
     let mut columns = Columns::new(&new.columns);
-    let block = old.columns().take_block();
+    let block = old.take_block();
     columns.append_block(&block).unwrap();
     assert_eq!(
         rows_of(&columns.take_batch().unwrap()),

@@ -19,7 +19,7 @@ use arrow_schema::SchemaRef;
 
 pub use self::arrow_stream::ArrowStream;
 pub use self::cells::Cells;
-pub use self::parquet_batches::ParquetBatches;
+pub use self::parquet_batches::{ParquetBatches, parquet_reader};
 use crate::error::Fault;
 use crate::expr::Cell;
 use crate::plan::{Binder, Binding, Plan};
@@ -118,6 +118,7 @@ pub(crate) fn append_rows(
             .iter()
             .enumerate()
             .try_for_each(|(column, feed)| feed.append(rows, column, range.clone()))?;
+        rows.check_next(range.len())?;
         rows.columns.rows += range.len();
         Ok::<_, Box<Fault>>(())
     };
@@ -147,6 +148,12 @@ impl TypedParser {
 
     pub fn start(&mut self) {
         (self.feeders, self.rows_before) = (None, 0);
+    }
+
+    /// The columns that the body lacks.
+    pub fn unfed_columns(&self) -> Vec<usize> {
+        let feeders = self.feeders.iter().flatten().enumerate();
+        feeders.filter(|(_, feeder)| feeder.is_none()).map(|(column, _)| column).collect()
     }
 
     fn bind(&self, batch: &TypedBatch, column_count: usize) -> Result<Vec<Option<usize>>, String> {
@@ -190,7 +197,7 @@ impl TypedParser {
     }
 
     /// The first rows of `range` as a batch of the table, which shares the arrays that need no
-    /// change, and its size at most. `None` if one of them is bad. `rows` is empty, and stays so.
+    /// change, and its size at most. `None` if one of them may be bad. `rows` is empty, and stays so.
     pub fn convert(
         &mut self,
         batch: &TypedBatch,
@@ -211,6 +218,9 @@ impl TypedParser {
                 rows.undo();
                 return Ok(None);
             }
+        }
+        if rows.row_check.as_ref().is_some_and(|check| !check.is_needless_for(&arrays)) {
+            return Ok(None);
         }
         self.rows_before += range.len() as u64;
         let size = size + range.len() * rows.row_size_min();

@@ -9,6 +9,7 @@ use parquet::arrow::arrow_reader::{
     ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::ChunkReader;
 
 use super::{TypedBatch, read_untrusted};
@@ -31,41 +32,44 @@ impl From<ParquetError> for DecodeError {
     }
 }
 
+/// Starts to read a file in batches of about `batch_size` bytes. Strings come as views, so that those
+/// of a dictionary are not copied for each row that has them.
+pub fn parquet_reader<R: ChunkReader + 'static>(
+    source: R,
+    batch_size: i64,
+) -> Result<ParquetRecordBatchReaderBuilder<R>, ParquetError> {
+    let found = ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?;
+    let as_view = |field: &Arc<Field>| {
+        Field::clone(field).with_data_type(match field.data_type() {
+            DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+            DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+            other => other.clone(),
+        })
+    };
+    let schema = Schema::new(found.schema().fields().iter().map(as_view).collect::<Vec<_>>());
+    let row_size = |group: &RowGroupMetaData| {
+        let sizes = group.columns().iter().map(|chunk| {
+            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+        });
+        sizes.fold(16 * group.num_columns() as i64, |sum, size| {
+            sum.saturating_add(size / group.num_rows().max(1))
+        })
+    };
+    let row_size = found.metadata().row_groups().iter().map(row_size).fold(1, i64::max);
+    let options = ArrowReaderOptions::new().with_schema(schema.into());
+    let wanted = ArrowReaderMetadata::try_new(found.metadata().clone(), options)?;
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, wanted);
+    Ok(builder.with_batch_size((batch_size / row_size).clamp(1, BATCH_ROWS_MAX) as usize))
+}
+
 impl ParquetBatches {
     /// Reads the footer of a file, or of bytes.
     pub fn open(source: impl ChunkReader + 'static) -> Result<Self, DecodeError> {
         read_untrusted("Parquet", || {
-            let found = ArrowReaderMetadata::load(&source, ArrowReaderOptions::new())?;
-            // As views, the strings of a dictionary are not copied for each row that has them.
-            let as_view = |field: &Arc<Field>| match field.data_type() {
-                DataType::Utf8 | DataType::LargeUtf8 => {
-                    Field::clone(field).with_data_type(DataType::Utf8View)
-                }
-                DataType::Binary | DataType::LargeBinary => {
-                    Field::clone(field).with_data_type(DataType::BinaryView)
-                }
-                _ => Field::clone(field),
-            };
-            let schema =
-                Schema::new(found.schema().fields().iter().map(as_view).collect::<Vec<_>>());
-            let metadata = found.metadata();
-            let inflated_size = metadata
-                .row_groups()
-                .iter()
-                .map(|group| group.total_byte_size())
-                .fold(0, i64::saturating_add);
-            let row_size = inflated_size / metadata.file_metadata().num_rows().max(1)
-                + 16 * schema.fields().len() as i64;
-            let batch_rows = (BATCH_SIZE / row_size.max(1)).clamp(1, BATCH_ROWS_MAX);
-            let wanted = ArrowReaderMetadata::try_new(
-                metadata.clone(),
-                ArrowReaderOptions::new().with_schema(schema.into()),
-            )?;
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, wanted);
-            Ok(Self {
-                reader: builder.with_batch_size(batch_rows as usize).build()?,
-                inflated_size: inflated_size as u64,
-            })
+            let builder = parquet_reader(source, BATCH_SIZE)?;
+            let sizes = builder.metadata().row_groups().iter().map(|group| group.total_byte_size());
+            let inflated_size = sizes.fold(0, i64::saturating_add) as u64;
+            Ok(Self { reader: builder.build()?, inflated_size })
         })
     }
 

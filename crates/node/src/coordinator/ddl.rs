@@ -4,15 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_core::{DatabaseId, TableId};
-use millrace_decode::AUTO_ADDED_COLUMNS_MAX;
-use millrace_schema::{
-    COLUMN_COUNT_MAX, Column, ColumnId, DefaultValue, Statement, Table, TableName, TableSpec,
-};
+use millrace_schema::{Column, DefaultValue, Statement, Table, TableName, TableSpec};
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::publisher::Publisher;
-use super::{Coordinator, HUNG_TABLE_WAIT, TABLE_DROPPED};
+use super::{Coordinator, HUNG_TABLE_WAIT};
 use crate::catalog::{CatalogStore, Entry};
 use crate::load::DEAD_LETTER_COLUMNS;
 use crate::messages::{CatalogChange, ToShard};
@@ -59,14 +56,16 @@ fn describe(column: &Column) -> [Option<String>; 5] {
     ]
 }
 
-fn is_same_column(left: &Column, right: &Column) -> bool {
+pub(super) fn is_same_column(left: &Column, right: &Column) -> bool {
     left.name == right.name && left.column_type == right.column_type
 }
 
 impl Coordinator {
     /// Stops at the first statement that fails. Those before it stand.
-    pub(super) async fn execute(&self, statements: Vec<Statement>) -> Result<SqlOutput, String> {
-        let _turn = self.ddl_turn.acquire_permit(1).await.map_err(|error| error.to_string())?;
+    pub(super) async fn execute(
+        self: &Rc<Self>,
+        statements: Vec<Statement>,
+    ) -> Result<SqlOutput, String> {
         let (mut output, is_script) = (SqlOutput::default(), statements.len() > 1);
         for (index, statement) in statements.into_iter().enumerate() {
             self.execute_one(statement, &mut output).await.map_err(|error| match is_script {
@@ -78,10 +77,18 @@ impl Coordinator {
     }
 
     async fn execute_one(
-        &self,
+        self: &Rc<Self>,
         statement: Statement,
         output: &mut SqlOutput,
     ) -> Result<(), SinkError> {
+        use Statement::{CreateDatabase, CreateTable, DropDatabase, DropTable};
+        // The others take it only for a moment, if at all, since they may run for long.
+        let _turn = match statement {
+            CreateDatabase { .. } | DropDatabase { .. } | CreateTable { .. } | DropTable { .. } => {
+                Some(self.ddl_turns.take().await)
+            }
+            _ => None,
+        };
         match statement {
             Statement::CreateDatabase { name, if_not_exists } => match self.database(&name) {
                 Ok(_) if if_not_exists => {}
@@ -108,6 +115,19 @@ impl Coordinator {
                 Err(_) if if_exists => {}
                 found => self.drop_table(found?).await?,
             },
+            Statement::AlterTable { name, alterations } => {
+                self.alter_table(self.named_table(&name)?, alterations, output).await?
+            }
+            Statement::RenameTable { name, new_name } => {
+                self.rename_table(self.named_table(&name)?, new_name, output).await?
+            }
+            Statement::Delete { name, selection } => {
+                self.delete_rows(self.named_table(&name)?, selection, output).await?
+            }
+            Statement::Optimize { name } => self.optimize(self.named_table(&name)?).await?,
+            Statement::ShowPartitions { name } => {
+                self.show_partitions(self.named_table(&name)?, output).await?
+            }
             Statement::ShowDatabases => output.show(
                 ["Database"],
                 self.databases.borrow().keys().map(|name| [Some(name.clone())]),
@@ -141,7 +161,7 @@ impl Coordinator {
         self.databases.borrow().get(name).copied().ok_or_else(|| format!("unknown database {name}"))
     }
 
-    fn named_table(&self, name: &TableName) -> Result<Rc<Publisher>, String> {
+    pub(super) fn named_table(&self, name: &TableName) -> Result<Rc<Publisher>, String> {
         self.database(&name.database)?;
         self.tables_by_name
             .borrow()
@@ -150,11 +170,11 @@ impl Coordinator {
             .ok_or_else(|| format!("unknown table {name}"))
     }
 
-    fn tables_in(&self, database: DatabaseId) -> Vec<Rc<Publisher>> {
+    pub(super) fn tables_in(&self, database: DatabaseId) -> Vec<Rc<Publisher>> {
         self.all_tables().into_iter().filter(|each| each.table().database == database).collect()
     }
 
-    async fn in_store<T: Send + 'static>(
+    pub(super) async fn in_store<T: Send + 'static>(
         &self,
         job: impl FnOnce(&CatalogStore) -> T + Send + 'static,
     ) -> T {
@@ -163,7 +183,7 @@ impl Coordinator {
     }
 
     /// When this returns, every shard has the change.
-    async fn announce(&self, change: CatalogChange) {
+    pub(super) async fn announce(&self, change: CatalogChange) {
         let _ = self.ask_all_shards(|reply| ToShard::Catalog(change.clone(), reply)).await;
     }
 
@@ -187,7 +207,7 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn create_table(&self, spec: TableSpec) -> Result<(), SinkError> {
+    async fn create_table(self: &Rc<Self>, spec: TableSpec) -> Result<(), SinkError> {
         let database = self.database(&spec.name.database)?;
         if self.tables_by_tag.borrow().len() >= TABLE_COUNT_MAX {
             return Err(format!("a node has at most {TABLE_COUNT_MAX} tables").into());
@@ -198,7 +218,7 @@ impl Coordinator {
                 break id;
             }
         };
-        let table = Arc::new(Table { id, database, schema_version: 0, spec });
+        let table = Arc::new(Table::new(id, database, spec));
         let created = table.clone();
         self.in_store(move |store| store.create_table(&created)).await?;
         self.add_table(TableSeed { table: table.clone(), committer: None, unfinished: None });
@@ -207,7 +227,10 @@ impl Coordinator {
     }
 
     /// Creates the dead-letter table that `spec` names or, if it is there, checks its columns.
-    async fn provide_dead_letter_table(&self, spec: &TableSpec) -> Result<(), SinkError> {
+    pub(super) async fn provide_dead_letter_table(
+        self: &Rc<Self>,
+        spec: &TableSpec,
+    ) -> Result<(), SinkError> {
         let Some(name) = spec.properties.dead_letter_table() else { return Ok(()) };
         let statement = format!("CREATE TABLE `{name}` ({DEAD_LETTER_COLUMNS})");
         let Some(Statement::CreateTable { spec: wanted, .. }) =
@@ -229,52 +252,6 @@ impl Coordinator {
             );
         }
         Ok(())
-    }
-
-    /// Other loads may have added the same columns meanwhile, or ones that are in their way.
-    pub(super) async fn add_columns(
-        &self,
-        id: TableId,
-        columns: Vec<Column>,
-    ) -> Result<Arc<Table>, SinkError> {
-        let _turn = self.ddl_turn.acquire_permit(1).await.map_err(|error| error.to_string())?;
-        let publisher = self.table(id).ok_or(TABLE_DROPPED)?;
-        let mut table = Table::clone(&publisher.table());
-        let (all, count_before) = (&mut table.spec.columns, publisher.table().spec.columns.len());
-        for column in columns {
-            let lower_case = column.name.to_lowercase();
-            match all.iter().find(|each| each.name.to_lowercase() == lower_case) {
-                Some(existing) if is_same_column(existing, &column) => {}
-                Some(_) => {
-                    return Err(format!(
-                        "another load has just added the column {}; try again",
-                        column.name
-                    )
-                    .into());
-                }
-                None => all.push(Column {
-                    id: ColumnId(all.iter().map(|each| each.id.0 + 1).max().unwrap_or(0)),
-                    ..column
-                }),
-            }
-        }
-        if all.len() == count_before {
-            return Ok(publisher.table());
-        }
-        let leaves: usize = all.iter().map(|each| each.column_type.leaf_count()).sum();
-        // One more for `_extra`.
-        if leaves > COLUMN_COUNT_MAX
-            || all.iter().filter(|each| each.is_auto_added).count() > AUTO_ADDED_COLUMNS_MAX + 1
-        {
-            return Err("the table has no room for the columns that unknown keys need".into());
-        }
-        table.schema_version += 1;
-        let table = Arc::new(table);
-        let entry = Entry::Table(table.clone());
-        self.in_store(move |store| store.put(&entry)).await?;
-        publisher.redefine(table.clone());
-        self.announce(CatalogChange::ChangeTable(table.clone())).await;
-        Ok(table)
     }
 
     async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {

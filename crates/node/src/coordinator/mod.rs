@@ -3,9 +3,13 @@
 //! It runs on an executor of its own, so that a saturated shard cannot delay a commit. Calls that
 //! block go to the side threads.
 
+mod alteration;
+mod batch;
 mod ddl;
 mod publisher;
+mod publishing;
 mod transactions;
+mod upkeep;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,7 +19,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use glommio::sync::Semaphore;
 use millrace_core::{
     CutSchedule, DatabaseId, Dispatcher, GeneratedLabel, LabelScope, Notice, Push, Slice, Stamp,
     TableId, TableTag, TxnState,
@@ -32,11 +35,14 @@ use crate::messages::{ToCoordinator, ToShard};
 use crate::recovery::{CoordinatorSeed, TableSeed};
 use crate::runtime::condition::Condition;
 use crate::runtime::mailbox::{Reply, Stopped};
+use crate::runtime::turns::Turns;
 use crate::runtime::{spawn, within};
 use crate::status::CoordinatorStatus;
 
 /// How long a start, a stop or a DDL waits for a table that neither commits nor fails.
 const HUNG_TABLE_WAIT: Duration = Duration::from_secs(30);
+
+const PLANNERS_MAX: usize = 4;
 
 pub(crate) const TABLE_DROPPED: &str = "the table was dropped";
 
@@ -47,7 +53,12 @@ struct Coordinator {
     tables_by_name: RefCell<BTreeMap<TableName, Rc<Publisher>>>,
     tables_by_tag: RefCell<HashMap<TableTag, Rc<Publisher>>>,
     /// Statements that change the catalog run one at a time.
-    ddl_turn: Semaphore,
+    ddl_turns: Turns,
+    /// For large batches, and for large chores, which each take memory.
+    merge_turns: Turns,
+    chore_turns: Turns,
+    /// So that many tables do not take a side thread each.
+    planning_turns: Turns,
     schedule: RefCell<CutSchedule>,
     dispatcher: RefCell<Dispatcher>,
     /// The schedule or the dispatcher may be due at another time.
@@ -62,7 +73,10 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         databases: RefCell::new(seed.databases.into_iter().collect()),
         tables_by_name: RefCell::default(),
         tables_by_tag: RefCell::default(),
-        ddl_turn: Semaphore::new(1),
+        ddl_turns: Turns::new(1),
+        merge_turns: Turns::new(context.memory.table_jobs),
+        chore_turns: Turns::new(context.memory.table_jobs),
+        planning_turns: Turns::new(PLANNERS_MAX),
         schedule: RefCell::new(CutSchedule::new(context.config.cut_policy())),
         dispatcher: RefCell::new(Dispatcher::new(context.config.retry_policy())),
         timers_changed: Condition::default(),
@@ -92,7 +106,7 @@ impl Coordinator {
             }
             ToCoordinator::AddColumns(table, columns, reply) => spawn(async move {
                 drop(reply.send(
-                    this.add_columns(table, columns).await.map_err(|error| error.to_string()),
+                    this.add_columns(&table, columns).await.map_err(|error| error.to_string()),
                 ));
             }),
             ToCoordinator::Positions(reply) => {
@@ -109,12 +123,13 @@ impl Coordinator {
         }
     }
 
-    fn add_table(&self, seed: TableSeed) {
-        let publisher = Rc::new(Publisher::new(seed));
+    fn add_table(self: &Rc<Self>, seed: TableSeed) {
+        let publisher = Rc::new(Publisher::new(self.context.clone(), seed));
         let table = publisher.table();
         self.schedule.borrow_mut().add_table(table.id, table.spec.properties.commit_interval());
         self.tables_by_name.borrow_mut().insert(table.spec.name.clone(), publisher.clone());
         self.tables_by_tag.borrow_mut().insert(table.id.tag(), publisher.clone());
+        spawn(self.clone().tend(publisher));
     }
 
     fn table(&self, id: TableId) -> Option<Rc<Publisher>> {
@@ -238,11 +253,7 @@ impl Coordinator {
     fn status(&self) -> CoordinatorStatus {
         let (dispatcher, usage) = (self.dispatcher.borrow(), self.log_usage.get());
         CoordinatorStatus {
-            tables: self
-                .all_tables()
-                .iter()
-                .map(|each| each.status(&*self.context.store.sink))
-                .collect(),
+            tables: self.all_tables().iter().map(|each| each.status()).collect(),
             pushes_sent: dispatcher.sent(),
             pushes_dropped: dispatcher.dropped(),
             log_label_bytes: usage.label_bytes as u64,

@@ -87,6 +87,8 @@ async fn gather_status(shard: &Shard) -> Result<NodeStatus, Stopped> {
         native_address: context.native_address,
         uptime_seconds: context.clock.uptime().as_secs(),
         memory_budget_bytes: context.memory.total as u64,
+        keys: context.keys.indexed(),
+        keys_max: context.keys.limit,
         label_retention_seconds: context.config.labels.retention_seconds,
         label_reach_seconds: shards.iter().map(|each| each.label_reach_seconds).min().unwrap_or(0),
         shards,

@@ -22,7 +22,7 @@ use millrace_schema::Table;
 
 pub(crate) use self::dead_letters::DEAD_LETTER_COLUMNS;
 use self::intake::Decoded;
-pub(crate) use self::output::STAGED_SIZE_MIN;
+pub(crate) use self::output::{STAGED_SIZE_MIN, upserts_in};
 use crate::runtime::mailbox::Reply;
 use crate::shard::{Lease, Reservation, Shard, ShardTable};
 use crate::sink::SinkError;
@@ -199,8 +199,7 @@ impl Shard {
                 continue;
             };
             let store = self.context.store.clone();
-            let discard =
-                move || parts.iter().for_each(|part| store.staging().discard(&table, part));
+            let discard = move || parts.iter().for_each(|part| store.discard(&table, part));
             drop(self.context.pool.run(discard));
         }
     }

@@ -57,10 +57,15 @@ fn load_for(shard: &Shard, request: Request<'_>) -> Result<Load, Refusal> {
         Refusal::Invalid(format!("name the table as database.table, unlike {:?}", request.table))
     })?;
     let table = shard.tables.by_name(database, table).map_err(Refusal::NotFound)?;
-    let options = Options::new(match request.format {
-        Format::Json => millrace_decode::Format::Json(JsonOptions::default()),
-        Format::Arrow => millrace_decode::Format::Arrow,
-    });
+    let options = Options {
+        is_partial: request.partial_columns.is_some(),
+        columns: request.partial_columns.filter(|list| !list.is_empty()).map(str::to_owned),
+        merge_condition: request.merge_condition.map(str::to_owned),
+        ..Options::new(match request.format {
+            Format::Json => millrace_decode::Format::Json(JsonOptions::default()),
+            Format::Arrow => millrace_decode::Format::Arrow,
+        })
+    };
     let load = Load::new(table, options, shard.now(), TIMEOUT);
     let visible_by = (request.ack == Ack::Visible).then_some(load.give_up_at);
     Ok(Load { wait: Wait { visible_by, cut_within: None }, ..load })
@@ -109,11 +114,16 @@ impl Session<'_> {
             let has_room = members.len() < count_max && tally.good_rows < rows_max;
             next = if has_room { take_small_write(&mut input, sequence) } else { None };
         }
-        let (txn, content) = (first.txn, Content::Rows(decoder.columns().take_block()));
+        let (upserts, block) = (decoder.columns().upsert_count() as u64, decoder.take_block());
         if !is_decoder_spent {
             load.table.keep_decoder(&load.definition, &load.options, decoder);
         }
+        let mut keys = (upserts > 0).then(|| self.shard.context.keys.claim());
+        keys.as_mut().is_none_or(|keys| keys.try_grow(upserts)).then_some(())?;
+        let content =
+            Content::Rows(keys.into_iter().fold(block, |block, keys| keys.attach_to(block)));
         self.last_sequence = members.last()?.sequence;
+        let txn = first.txn;
         inbound.consume(taken);
         let rows = Addition::to(&load.definition, content);
         Some(Run {

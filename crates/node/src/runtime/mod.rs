@@ -8,6 +8,7 @@ pub(crate) mod socket;
 mod tasks;
 pub(crate) mod threads;
 mod timer;
+pub(crate) mod turns;
 mod watchdog;
 
 pub(crate) use self::tasks::spawn;

@@ -213,13 +213,12 @@ impl Shard {
     pub(super) fn record(&self, rows: Addition, stamp: Stamp) -> Record {
         Record {
             table: rows.table,
-            schema_version: rows.schema_version,
             origin: self.context.config.cluster_id,
             txn_opened: stamp,
             label: None,
             writer: None,
             txn: None,
-            change: Change { stamp, content: rows.content },
+            change: Change { stamp, schema_version: rows.schema_version, content: rows.content },
         }
     }
 
@@ -243,7 +242,7 @@ impl Shard {
         };
         let urgency = Urgency { deadline, awaits_visibility: visible_by.is_some() };
         let notice = table.batch.borrow_mut().push(change, urgency);
-        let cut_expected = deadline.min(table.last_cut.get() + table.interval);
+        let cut_expected = deadline.min(table.last_cut.get() + table.interval.get());
         let place = Place::Batch { table: table.id, txn, cut_expected, visible_by };
         (Logged { stamp, place, is_retry: false }, notice)
     }

@@ -21,7 +21,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
-use glommio::sync::Semaphore;
 use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Urgency, WriterId};
 
 pub(crate) use self::admission::Logged;
@@ -50,6 +49,7 @@ use crate::messages::{Arrival, CatalogChange, ToCoordinator, ToShard};
 use crate::native::Writers;
 use crate::recovery::ShardSeed;
 use crate::runtime::condition::Condition;
+use crate::runtime::turns::Turns;
 use crate::runtime::{spawn, within};
 use crate::status::{ShardCounters, ShardStatus};
 
@@ -75,7 +75,7 @@ pub(crate) struct Shard {
     labels: RefCell<Labels>,
     log: Log,
     waiters: Waiters,
-    applier_turns: Semaphore,
+    applier_turns: Turns,
     is_draining: Cell<bool>,
     requests_under_way: Cell<usize>,
     became_idle: Condition,
@@ -107,7 +107,7 @@ pub(crate) async fn run(
         labels: RefCell::new(Labels::new(seed.labels)),
         log: Log::new(seed.first_segment, &context),
         waiters: Waiters::new(&context.config.waiters),
-        applier_turns: Semaphore::new(context.memory.appliers as u64),
+        applier_turns: Turns::new(context.memory.appliers),
         is_draining: Cell::new(false),
         requests_under_way: Cell::new(0),
         became_idle: Condition::default(),

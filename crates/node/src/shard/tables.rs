@@ -22,7 +22,7 @@ pub(crate) struct ShardTable {
     pub id: TableId,
     definition: RefCell<Arc<Table>>,
     pub(super) batch: RefCell<OpenBatch>,
-    pub(super) interval: Duration,
+    pub(super) interval: Cell<Duration>,
     pub(super) last_cut: Cell<Stamp>,
     /// Building a decoder costs more than decoding a row, and a used one knows the order of keys.
     idle_decoders: RefCell<Vec<(Options, Box<Decoder>)>>,
@@ -34,7 +34,7 @@ impl ShardTable {
     }
 
     fn is_current(&self, definition: &Table) -> bool {
-        definition.schema_version == self.definition.borrow().schema_version
+        std::ptr::eq(definition, &**self.definition.borrow())
     }
 
     pub fn take_decoder(
@@ -113,6 +113,10 @@ impl Tables {
         self.by_tag.borrow().contains_key(&tag)
     }
 
+    fn interval_of(&self, table: &Table) -> Duration {
+        table.spec.properties.commit_interval().unwrap_or(self.default_interval)
+    }
+
     /// Returns the table that the change removed, if it removed one.
     pub(super) fn apply(&self, change: CatalogChange) -> Option<Rc<ShardTable>> {
         let (mut databases, mut by_tag) = (self.databases.borrow_mut(), self.by_tag.borrow_mut());
@@ -125,11 +129,7 @@ impl Tables {
                 let table = Rc::new(ShardTable {
                     id: definition.id,
                     batch: RefCell::new(OpenBatch::new(self.notice_bytes)),
-                    interval: definition
-                        .spec
-                        .properties
-                        .commit_interval()
-                        .unwrap_or(self.default_interval),
+                    interval: self.interval_of(&definition).into(),
                     last_cut: Cell::new(Stamp::ZERO),
                     idle_decoders: RefCell::default(),
                     definition: definition.clone().into(),
@@ -141,7 +141,12 @@ impl Tables {
             CatalogChange::ChangeTable(definition) => {
                 let table = by_tag.get(&definition.id.tag())?;
                 table.idle_decoders.take();
-                table.definition.replace(definition);
+                table.interval.set(self.interval_of(&definition));
+                let (before, name) =
+                    (table.definition.replace(definition.clone()), &definition.spec.name);
+                let tables = &mut databases.get_mut(&name.database)?.tables;
+                tables.remove(&before.spec.name.table);
+                tables.insert(name.table.clone(), table.clone());
             }
             CatalogChange::RemoveTable(id) => {
                 let table = by_tag.remove(&id.tag())?;

@@ -1,69 +1,108 @@
-//! Logged writes as record batches of their table.
+//! Logged writes as record batches of their table as it is now.
 
 use arrow_array::RecordBatch;
 use millrace_core::{Change, Content};
-use millrace_decode::Columns;
-use millrace_schema::Table;
+use millrace_decode::{Columns, Upgrade, WriteMode, encoded_mode, logged_columns};
+use millrace_schema::{Column, Table};
 
 use super::SinkError;
-use super::spool::{Spool, SpooledBatches};
+use super::spool::{Spool, SpoolReader};
 
 /// Small writes are merged into batches of about this size, which stay in the core's cache.
 const BATCH_SIZE: usize = 512 << 10;
 
-/// Keeps the order of the writes. It blocks only to read those that are staged.
+/// Rows of one mode, in the table's logged columns.
+pub(super) type Writes = (RecordBatch, WriteMode);
+
+/// What reads the rows of one schema version.
+struct Era {
+    version: u32,
+    columns: Columns,
+    upgrade: Upgrade,
+}
+
+/// Keeps the order of the writes. It blocks only to read those that are in the spool.
 pub(crate) struct Batches<'a> {
     table: &'a Table,
+    logged: Vec<Column>,
     changes: &'a [Change],
     spool: &'a Spool,
-    columns: Columns,
-    spooled: Option<SpooledBatches>,
+    era: Option<Era>,
+    spooled: Option<SpoolReader>,
 }
 
 impl<'a> Batches<'a> {
     pub(super) fn new(table: &'a Table, changes: &'a [Change], spool: &'a Spool) -> Self {
-        Self { table, changes, spool, columns: Columns::new(&table.spec.columns), spooled: None }
-    }
-
-    fn merge_blocks(&mut self) -> Result<(), SinkError> {
-        let mut size = 0;
-        while let [Change { content: Content::Rows(block), .. }, rest @ ..] = self.changes
-            && size < BATCH_SIZE
-        {
-            self.columns.append_block(block)?;
-            (self.changes, size) = (rest, size + block.len());
+        Self {
+            table,
+            logged: logged_columns(&table.spec),
+            changes,
+            spool,
+            era: None,
+            spooled: None,
         }
-        Ok(())
     }
 
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>, SinkError> {
-        loop {
-            if let Some(stored) = self.spooled.as_mut().and_then(Iterator::next).transpose()? {
-                let by_name =
-                    |column: &millrace_schema::Column| stored.column_by_name(&column.name);
-                return Ok(Some(self.columns.batch_from(stored.num_rows(), by_name)?));
+    /// Takes the next change, and the small ones after it that are like it.
+    fn take_changes(&mut self) -> Result<Option<Writes>, SinkError> {
+        let Change { schema_version: version, content, .. } = &self.changes[0];
+        let era = match self.era.take().filter(|era| era.version == *version) {
+            Some(era) => self.era.insert(era),
+            None => {
+                let former: Vec<_> =
+                    self.logged.iter().filter_map(|each| each.as_of(*version)).collect();
+                let upgrade = Upgrade::new(&self.logged, *version)?;
+                self.era.insert(Era { version: *version, columns: Columns::new(&former), upgrade })
             }
-            self.spooled = None;
-            self.merge_blocks()?;
-            if self.columns.rows() > 0 {
-                return Ok(Some(self.columns.take_batch()?));
+        };
+        let (mode, mut size) = (encoded_mode(content.bytes()), 0);
+        let taken = match content {
+            Content::Staged(part) => {
+                self.spooled = Some(self.spool.read(self.table, part)?);
+                None
             }
-            match self.changes.split_off_first().map(|change| &change.content) {
-                Some(Content::Arrow(rows)) => return Ok(Some(self.columns.adopted_batch(rows)?)),
-                Some(Content::Staged(part)) => {
-                    self.spooled = Some(self.spool.read(self.table, part)?)
+            Content::Arrow(rows) => Some((era.columns.adopted_batch(rows)?, WriteMode::default())),
+            Content::Rows(_) => {
+                while let [Change { content: Content::Rows(block), schema_version, .. }, rest @ ..] =
+                    self.changes
+                    && (size < BATCH_SIZE
+                        && schema_version == version
+                        && encoded_mode(block) == mode)
+                {
+                    era.columns.append_block(block)?;
+                    (self.changes, size) = (rest, size + block.len());
                 }
-                Some(Content::Rows(_)) => unreachable!("blocks are merged until they make rows"),
-                None => return Ok(None),
+                return Ok(Some((era.columns.take_batch()?, WriteMode::decode(mode))));
+            }
+        };
+        self.changes = &self.changes[1..];
+        Ok(taken)
+    }
+
+    fn next_writes(&mut self) -> Result<Option<Writes>, SinkError> {
+        loop {
+            let mut writes =
+                self.spooled.as_mut().map(SpoolReader::next_writes).transpose()?.flatten();
+            if writes.is_none() {
+                self.spooled = None;
+                if self.changes.is_empty() {
+                    return Ok(None);
+                }
+                writes = self.take_changes()?;
+            }
+            if let Some(((batch, mode), era)) = writes.zip(self.era.as_mut())
+                && batch.num_rows() > 0
+            {
+                return Ok(Some((era.upgrade.apply(&batch)?, mode)));
             }
         }
     }
 }
 
 impl Iterator for Batches<'_> {
-    type Item = Result<RecordBatch, SinkError>;
+    type Item = Result<Writes, SinkError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_batch().transpose()
+        self.next_writes().transpose()
     }
 }

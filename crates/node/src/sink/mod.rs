@@ -14,7 +14,8 @@
 //!
 //! The node promises in turn:
 //!
-//! - A table's commits come one at a time, with rising positions. Different tables' may overlap.
+//! - A table's commits come one at a time, and their positions never fall. Different tables' may
+//!   overlap.
 //! - A request or a transaction is never divided between commits.
 //! - Every value fits its column: the type, the length, and NOT NULL.
 //! - After any error, and after a restart, it opens the table again and leaves out all that the
@@ -26,8 +27,8 @@
 //! ## Appends, upserts and deletes
 //!
 //! Apply a commit's [`Mutation`]s in order. Of two writes, the one sent after the other was
-//! acknowledged comes later. Only tables with a key have upserts and deletes, and `CREATE TABLE`
-//! does not accept keys at present.
+//! acknowledged comes later. A table with a key has only upserts and deletes, and others have none.
+//! [`TableSpec::layout`] has the key, and the partitions that the user asked for.
 //!
 //! ## DDL
 //!
@@ -35,29 +36,47 @@
 //! |---|---|---|
 //! | `CREATE TABLE` | [`Sink::check_vacant`], then [`Sink::create`] | [`Sink::remove`], unless the statement had succeeded |
 //! | `DROP TABLE` | A commit of what is pending, then [`Sink::remove`] | [`Sink::remove`] again |
-//! | New columns | A commit whose [`Commit::table`] has them. Add them in its transaction, NULL in earlier rows | The commit again |
+//! | Columns for unknown keys | A commit whose [`Commit::table`] has them | The commit again |
+//! | `ALTER TABLE` | [`Sink::check_alteration`], a commit of what is pending, and one whose table is the new | The commit again |
+//! | `RENAME` | The same, with [`Sink::check_vacant`] and [`Sink::rename`] before the last commit | [`Sink::rename`] again |
+//! | `DELETE FROM`, `TRUNCATE`, `DROP PARTITION` | A commit of what is pending, then [`Committer::delete`] | Nothing |
+//!
+//! So store [`Table::schema_version`] with each commit, and when it has risen, change the columns in
+//! that commit's transaction. [`Column::as_of`] the stored version gives what each column was; one
+//! that is new has its [`ColumnHistory::backfill`] in the earlier rows, and any other is dropped.
 //!
 //! Know a table by its [`Table::id`] and a column by its [`Column::id`]: a name may be used again.
 //! A data folder belongs to one sink for life.
 
+mod appender;
 mod batches;
 mod delta;
+mod mutations;
 mod parquet_writer;
 mod spool;
 mod store;
 
+use std::any::Any;
+use std::cell::Cell;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use millrace_core::Change;
 pub use millrace_core::{Stamp as Position, TableId};
-pub use millrace_schema::{Column, ColumnId, ColumnType, Table, TableName, TableSpec};
+pub use millrace_decode::{Predicate, WriteMode};
+pub use millrace_schema::{
+    Column, ColumnHistory, ColumnId, ColumnType, Key, Layout, PartitionField, Period, Selection,
+    Table, TableName, TableSpec,
+};
+pub use millrace_table::Mutation;
 
 pub(crate) use self::batches::Batches;
-pub(crate) use self::delta::DeltaSink;
+pub(crate) use self::delta::{DeltaSink, as_delta};
+use self::mutations::Mutations;
 use self::spool::Spool;
-pub(crate) use self::store::Store;
+pub(crate) use self::store::{Stager, Store};
 
 /// A failure of one table. Its batch is kept and tried again.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
@@ -79,24 +98,46 @@ pub trait Sink: Send + Sync {
     /// Removes the table and its position durably, or what there is of them, if anything.
     fn remove(&self, table: &Table) -> Result<(), SinkError>;
 
+    /// Whether it can follow an `ALTER TABLE` that changes the name, the comment or the columns.
+    /// By default it cannot.
+    fn check_alteration(&self, _from: &Table, _to: &Table) -> Result<(), SinkError> {
+        Err("the sink cannot alter tables".into())
+    }
+
+    /// Gives the table its new name, durably. It may have that already. Only a sink that goes by
+    /// names needs this.
+    fn rename(&self, _from: &Table, _to: &Table) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     /// Called at start-up and after any failure, to learn what the table really holds.
     fn open(&self, table: &Table) -> Result<Box<dyn Committer>, SinkError>;
 
     /// For a store that can keep rows durably without showing them, as Delta Lake keeps files.
-    /// All shards then write rows in parallel, and commits get [`Commit::parts`] in place of
-    /// mutations. Without it, the node keeps large loads in its data folder until their commit.
+    /// All shards then write the rows of tables without a key or partitions in parallel, and commits
+    /// get [`Mutation::Staged`]. Other large loads wait for their commit in the data folder.
     fn staging(&self) -> Option<&dyn Staging> {
         None
     }
 }
 
 /// The one writer of a table's commits. Every method but `summary` may block.
-pub trait Committer: Send {
+pub trait Committer: Any + Send {
     /// What the table holds, as of the last commit.
     fn summary(&self) -> Summary;
 
     /// Makes the rows visible, and stores the position, in one durable step.
     fn commit(&mut self, commit: &Commit<'_>) -> Result<(), SinkError>;
+
+    /// Removes rows in one durable step, and returns their number. A [`Predicate`] evaluates a
+    /// condition. The inner error refuses the statement, and says that nothing has changed.
+    fn delete(
+        &mut self,
+        _table: &Arc<Table>,
+        _selection: &Selection,
+    ) -> Result<Result<u64, String>, SinkError> {
+        Ok(Err("the sink cannot delete rows by a statement".into()))
+    }
 
     /// Work that may follow a commit without delaying its waiters.
     fn upkeep(&mut self) -> Result<(), SinkError> {
@@ -104,60 +145,49 @@ pub trait Committer: Send {
     }
 
     /// At start-up, with [`Staging`]: frees the uncommitted parts of earlier runs, except
-    /// `staged`. Returns how many files that removed.
-    fn remove_orphans(&self, _staged: &[Part]) -> Result<usize, SinkError> {
-        Ok(0)
+    /// `staged`, now or later.
+    fn remove_orphans(&mut self, _staged: &[Part]) -> Result<(), SinkError> {
+        Ok(())
     }
 }
 
-/// What a table holds. All but the position is only for `millrace status` and the metrics.
+/// What a table holds. All after the first two is only for `millrace status` and the metrics.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
     /// The position of the last commit.
     pub position: Position,
+    /// The [`Table::schema_version`] of the last commit.
+    pub schema_version: u32,
     /// The number of commits.
     pub version: u64,
     /// The number of data files.
     pub files: u64,
     /// The number of rows.
     pub rows: u64,
+    /// The number of deleted or replaced rows that still take up space.
+    pub masked_rows: u64,
 }
 
 /// One batch of one table.
 pub struct Commit<'a> {
-    /// The table, which may have gained columns since the last commit.
-    pub table: &'a Table,
+    /// The table, which may have been altered since the last commit.
+    pub table: &'a Arc<Table>,
     /// To be stored with the rows.
     pub position: Position,
-    /// The rows, if the sink has [`Staging`]. A part may lack the newest columns.
-    pub parts: &'a [Part],
-    changes: &'a [Change],
+    /// How many threads the table's epoch has for it, should the sink divide its work.
+    pub buckets: usize,
+    /// One of these two is empty.
+    parts: &'a [Change],
+    rows: &'a [Change],
     spool: &'a Spool,
+    rows_taken: Cell<u64>,
 }
 
 impl Commit<'_> {
-    /// The rows, if the sink has no [`Staging`]. They are read as they are asked for, and may be
-    /// more than fit in memory.
+    /// They are read as they are asked for, and may be more than fit in memory.
     pub fn mutations(&self) -> impl Iterator<Item = Result<Mutation, SinkError>> {
-        Batches::new(self.table, self.changes, self.spool).map(|batch| batch.map(Mutation::Append))
+        Mutations::new(self)
     }
-}
-
-/// A change to a table's rows. Whole rows have the table's columns in order, each of the type
-/// that [`ColumnType::arrow`] gives.
-#[derive(Clone, Debug)]
-pub enum Mutation {
-    /// Add these rows.
-    Append(RecordBatch),
-    /// Add these rows, each in place of the one with its key. No two of them have the same key.
-    Upsert {
-        /// The names of the key's columns.
-        key: Vec<String>,
-        /// Whole rows.
-        rows: RecordBatch,
-    },
-    /// Remove the rows with these keys, where there are any. It has only the key's columns.
-    Delete(RecordBatch),
 }
 
 /// A sink's own description of rows that it has stored durably but not committed. It is kept in

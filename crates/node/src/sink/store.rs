@@ -1,12 +1,16 @@
 //! The sink together with the spool, which stands in where it cannot stage rows itself.
 
+use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use millrace_core::{Change, Stamp};
+use millrace_decode::WriteMode;
 use millrace_schema::Table;
 
-use super::spool::Spool;
-use super::{Batches, Commit, Committer, Part, Sink, SinkError, Staging};
+use super::spool::{Spool, SpoolWriter};
+use super::{Batches, Commit, Committer, Part, PartWriter, Sink, SinkError, Staging};
 use crate::runtime::blocking_pool::BlockingPool;
 
 pub(crate) struct Store {
@@ -14,18 +18,58 @@ pub(crate) struct Store {
     spool: Spool,
 }
 
+/// Writes one part, in the sink or in the spool.
+pub(crate) enum Stager {
+    Sink(Box<dyn PartWriter>),
+    Spool(SpoolWriter),
+}
+
+impl Stager {
+    /// The rows are in the table's logged columns.
+    pub async fn write(&mut self, batch: RecordBatch, mode: &WriteMode) -> Result<(), SinkError> {
+        match self {
+            Self::Sink(writer) => writer.write(batch).await,
+            Self::Spool(writer) => writer.write(&batch, mode).await,
+        }
+    }
+
+    pub async fn finish(&mut self) -> Result<Part, SinkError> {
+        match self {
+            Self::Sink(writer) => writer.finish().await,
+            Self::Spool(writer) => writer.finish().await,
+        }
+    }
+}
+
 impl Store {
     pub fn new(sink: Box<dyn Sink>, data_dir: &Path, pool: BlockingPool) -> Self {
         Self { sink, spool: Spool { root: data_dir.join("spool"), pool } }
     }
 
-    /// Whether commits get the rows themselves, rather than parts that shards have written.
-    pub fn is_spooled(&self) -> bool {
-        self.sink.staging().is_none()
+    /// Rows that must be merged or divided cannot be written as they come.
+    fn staging(&self, table: &Table) -> Option<&dyn Staging> {
+        self.sink.staging().filter(|_| table.spec.layout.is_plain())
     }
 
-    pub fn staging(&self) -> &dyn Staging {
-        self.sink.staging().unwrap_or(&self.spool)
+    /// Whether the table's commits get the rows themselves, rather than parts that shards have
+    /// written.
+    pub fn is_spooled(&self, table: &Table) -> bool {
+        self.staging(table).is_none()
+    }
+
+    pub fn stager(&self, table: &Table) -> Stager {
+        match self.staging(table) {
+            Some(staging) => Stager::Sink(staging.writer(table)),
+            None => Stager::Spool(self.spool.writer(table)),
+        }
+    }
+
+    /// Frees a part that no commit will need.
+    pub fn discard(&self, table: &Table, part: &Part) {
+        match self.staging(table) {
+            Some(staging) => staging.discard(table, part),
+            None => self.spool.discard(table, part),
+        }
     }
 
     pub fn batches<'a>(&'a self, table: &'a Table, changes: &'a [Change]) -> Batches<'a> {
@@ -33,7 +77,7 @@ impl Store {
     }
 
     pub fn create(&self, table: &Table) -> Result<(), SinkError> {
-        if self.is_spooled() {
+        if self.is_spooled(table) {
             self.spool.create(table)?;
         }
         self.sink.create(table)
@@ -41,35 +85,45 @@ impl Store {
 
     pub fn remove(&self, table: &Table) -> Result<(), SinkError> {
         self.sink.remove(table)?;
-        if self.is_spooled() { self.spool.remove(table) } else { Ok(()) }
+        if self.is_spooled(table) { self.spool.remove(table) } else { Ok(()) }
     }
 
-    /// One of `parts` and `changes` is empty, as [`Self::is_spooled`] says.
+    /// Unless the table is spooled, `changes` are all parts. Returns how many rows were read.
     pub fn commit(
         &self,
         committer: &mut dyn Committer,
-        table: &Table,
+        table: &Arc<Table>,
         position: Stamp,
-        parts: &[Part],
+        buckets: usize,
         changes: &[Change],
-    ) -> Result<(), SinkError> {
-        committer.commit(&Commit { table, position, parts, changes, spool: &self.spool })
-    }
-
-    /// The table has these staged writes now.
-    pub fn free_spooled(&self, table: &Table, staged: &[Change]) {
-        staged.iter().for_each(|change| self.spool.discard(table, change.content.bytes()));
+    ) -> Result<u64, SinkError> {
+        let (rows, parts) =
+            if self.is_spooled(table) { (changes, &[][..]) } else { (&[][..], changes) };
+        let (spool, rows_taken) = (&self.spool, 0.into());
+        let commit = Commit { table, position, buckets, parts, rows, spool, rows_taken };
+        committer.commit(&commit).map(|()| commit.rows_taken.get())
     }
 
     pub fn remove_orphans(
         &self,
-        committer: &dyn Committer,
+        committer: &mut dyn Committer,
         table: &Table,
         staged: &[Part],
-    ) -> Result<usize, SinkError> {
-        match self.is_spooled() {
-            true => self.spool.remove_orphans(table, staged),
-            false => committer.remove_orphans(staged),
+    ) -> Result<(), SinkError> {
+        if !self.is_spooled(table) {
+            return committer.remove_orphans(staged);
         }
+        self.spool.remove_orphans(table, staged)?;
+        committer.remove_orphans(&[])
+    }
+}
+
+/// Removes a folder with all its parts, if it is there.
+pub(super) fn remove_folder(folder: &Path) -> Result<(), SinkError> {
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(format!("{}: {error}", folder.display()).into())
+        }
+        _ => Ok(()),
     }
 }

@@ -28,6 +28,7 @@ pub enum Conduct {
 pub struct Contents {
     pub conduct: Conduct,
     pub batches: Vec<RecordBatch>,
+    pub other_mutations: Vec<Mutation>,
     pub has_hung: bool,
     pub panics_at_create: bool,
     summary: Summary,
@@ -96,8 +97,10 @@ impl Committer for MemorySink {
         }
         assert!(commit.position > contents.summary.position);
         for mutation in commit.mutations() {
-            let Mutation::Append(batch) = mutation? else { panic!("the table has no key") };
-            contents.batches.push(batch);
+            match mutation? {
+                Mutation::Append(batch) => contents.batches.push(batch),
+                other => contents.other_mutations.push(other),
+            }
         }
         (contents.summary.position, contents.summary.version) =
             (commit.position, contents.summary.version + 1);

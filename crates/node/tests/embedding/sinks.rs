@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use millrace_node::Node;
 use millrace_node::client::{Ack, ClientOptions, Error, Rows, blocking};
+use millrace_node::sink::{ColumnId, Mutation, WriteMode};
 
 use crate::memory_sink::{Conduct, MemorySink};
 use crate::{Scene, client_of, row};
@@ -103,4 +104,29 @@ fn a_commit_waits_for_a_write_that_is_waiting_for_room() {
             futures_lite::future::zip(transaction.commit(Ack::Visible), write).await;
         assert_eq!((committed.unwrap().rows, written.unwrap().rows), (70, 70));
     });
+}
+
+#[test]
+fn a_keyed_table_gives_condensed_deletes_and_upserts_with_their_mode() {
+    let (scene, sink) = (Scene::new(), MemorySink::default());
+    let node = Node::start_with_sink(&scene.config, sink.clone()).unwrap();
+    let client = blocking::Client::from(node.client().unwrap());
+    client.sql("CREATE DATABASE db; CREATE TABLE db.t (id INT PRIMARY KEY, a INT, v INT)").unwrap();
+    let lines = r#"{"id":1,"v":2} {"id":1,"v":1} {"id":2,"v":1} {"id":2,"__op":1} {"id":3}"#;
+    let rows = Rows::json_lines(lines).unwrap().updating(&["v", "id"]).unwrap();
+    client.write("db.t", rows.merge_condition("v"), Ack::Visible).unwrap();
+    let mutations = sink.contents().other_mutations.clone();
+    let [Mutation::Delete(keys), Mutation::Upsert { rows, mode }] = &mutations[..] else {
+        panic!("{mutations:?}")
+    };
+    let integers = |values: &[Option<i32>]| arrow_array::Int32Array::from(values.to_vec());
+    assert_eq!(*keys["id"], integers(&[Some(2)]));
+    assert_eq!(*rows["v"], integers(&[Some(2), None]));
+    assert_eq!(
+        *mode,
+        WriteMode { updated: Some(vec![ColumnId(0), ColumnId(2)]), condition: Some(ColumnId(2)) }
+    );
+    for statement in ["ALTER TABLE db.t ADD b INT", "TRUNCATE db.t", "OPTIMIZE TABLE db.t"] {
+        assert!(matches!(client.sql(statement), Err(Error::Invalid(_))), "{statement}");
+    }
 }

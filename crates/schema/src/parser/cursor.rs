@@ -131,16 +131,25 @@ impl Cursor {
         })
     }
 
-    /// Reads `(item, item, …)`.
-    pub fn list<T>(
+    /// Reads `item, item, …`.
+    pub fn items<T>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<T, SqlError>,
     ) -> Result<Vec<T>, SqlError> {
-        self.expect("(")?;
         let mut items = vec![item(self)?];
         while self.eat(",") {
             items.push(item(self)?);
         }
+        Ok(items)
+    }
+
+    /// The same in brackets.
+    pub fn list<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<T, SqlError>,
+    ) -> Result<Vec<T>, SqlError> {
+        self.expect("(")?;
+        let items = self.items(item)?;
         if self.eat(")") { Ok(items) } else { Err(self.expected("',' or ')'")) }
     }
 

@@ -1,4 +1,4 @@
-//! The expressions of the `columns` and `where` headers.
+//! The expressions of the `columns` and `where` headers, and of `DELETE`.
 //!
 //! They are parsed on a shard, so this parser never backtracks: its time is linear in its input.
 
@@ -50,37 +50,40 @@ pub struct ColumnList {
 
 /// Parses names and `name = expression`, separated by commas.
 pub fn parse_column_list(text: &str) -> Result<ColumnList, SqlError> {
-    let mut parser = ExprParser { cursor: Cursor::new(text)?, nesting: 0 };
-    let mut list = ColumnList::default();
+    let (mut cursor, mut list) = (Cursor::new(text)?, ColumnList::default());
     loop {
-        let name = parser.cursor.identifier()?;
-        if parser.cursor.eat("=") {
-            list.computed.push((name, parser.expression()?));
+        let name = cursor.identifier()?;
+        if cursor.eat("=") {
+            list.computed.push((name, expression(&mut cursor)?));
         } else {
             list.fields.push(name);
         }
-        if parser.cursor.is_at_end() {
+        if cursor.is_at_end() {
             return Ok(list);
         }
-        parser.cursor.expect(",")?;
+        cursor.expect(",")?;
     }
 }
 
 /// Parses one expression.
 pub fn parse_expression(text: &str) -> Result<Expr, SqlError> {
-    let mut parser = ExprParser { cursor: Cursor::new(text)?, nesting: 0 };
-    let expr = parser.expression()?;
-    if parser.cursor.is_at_end() { Ok(expr) } else { Err(parser.cursor.expected("an operator")) }
+    let mut cursor = Cursor::new(text)?;
+    let expr = expression(&mut cursor)?;
+    if cursor.is_at_end() { Ok(expr) } else { Err(cursor.expected("an operator")) }
+}
+
+pub(super) fn expression(cursor: &mut Cursor) -> Parsed {
+    ExprParser { cursor, nesting: 0 }.expression()
 }
 
 type Parsed = Result<Expr, SqlError>;
 
-struct ExprParser {
-    cursor: Cursor,
+struct ExprParser<'a> {
+    cursor: &'a mut Cursor,
     nesting: usize,
 }
 
-impl ExprParser {
+impl ExprParser<'_> {
     fn too_deep(&self) -> SqlError {
         self.cursor.refuse(format_args!("an expression nests at most {DEPTH_MAX} levels deep"))
     }
@@ -228,7 +231,7 @@ impl ExprParser {
             return Ok(Expr::Cast(value.into(), ColumnType::String { length_max: None }));
         }
         let is_signed = self.cursor.eat_any(&["SIGNED INTEGER", "SIGNED"]);
-        let target = if is_signed { ColumnType::BigInt } else { column_type(&mut self.cursor)? };
+        let target = if is_signed { ColumnType::BigInt } else { column_type(self.cursor)? };
         self.cursor.expect(")").map(|()| Expr::Cast(value.into(), target))
     }
 }

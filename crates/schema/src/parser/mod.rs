@@ -1,5 +1,7 @@
 //! StarRocks' DDL. `sqlparser` finds the tokens; its grammars lack StarRocks' table clauses.
 
+mod alter_table;
+mod column;
 mod column_type;
 mod create_table;
 mod cursor;
@@ -63,6 +65,18 @@ impl Parser {
             let name = self.name()?;
             self.cursor.eat("FORCE");
             Ok(Statement::DropDatabase { name, if_exists })
+        } else if cursor.eat("ALTER TABLE") {
+            self.alter_table()
+        } else if cursor.eat("RENAME TABLE") {
+            self.rename_table()
+        } else if cursor.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) {
+            self.truncate()
+        } else if cursor.eat("DELETE FROM") {
+            self.delete()
+        } else if cursor.eat_any(&["OPTIMIZE TABLE", "OPTIMIZE"]) {
+            Ok(Statement::Optimize { name: self.table_name()? })
+        } else if cursor.eat("SHOW PARTITIONS FROM") {
+            Ok(Statement::ShowPartitions { name: self.table_name()? })
         } else if cursor.eat_any(&["SHOW DATABASES", "SHOW SCHEMAS"]) {
             Ok(Statement::ShowDatabases)
         } else if cursor.eat("SHOW TABLES") {
@@ -81,8 +95,8 @@ impl Parser {
             Ok(Statement::RollbackTransaction { txn: self.txn_id()? })
         } else {
             Err(cursor.expected(
-                "CREATE or DROP of a DATABASE or TABLE, SHOW, DESCRIBE, COMMIT PREPARED or \
-                 ROLLBACK TRANSACTION \
+                "CREATE, ALTER, RENAME, DROP, TRUNCATE, DELETE FROM, OPTIMIZE, SHOW, DESCRIBE, \
+                 COMMIT PREPARED or ROLLBACK TRANSACTION \
                  (to query a table, use a Delta Lake reader)",
             ))
         }

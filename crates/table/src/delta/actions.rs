@@ -1,25 +1,24 @@
 //! The lines of a Delta commit, as the protocol spells them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use millrace_schema::{ColumnType, Table};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::FileStats;
+use super::definition::{Metadata, Protocol};
+use super::deletion_vector::DeletionVector;
+use super::now_millis;
+use crate::{FileStats, TableError};
 
-/// Features whose rules Millrace keeps. It writes no invariant but NOT NULL.
-const KNOWN_FEATURES: [&str; 3] = ["timestampNtz", "invariants", "appendOnly"];
-
-pub(super) fn now_millis() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
+const PARTITION_TAG: &str = "millrace.partition";
 
 /// One line of a commit, or one row of a checkpoint. One field is set.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Action {
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     pub commit_info: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
@@ -33,184 +32,57 @@ pub(super) struct Action {
     pub remove: Option<Remove>,
 }
 
-/// What an action is about. Of the actions about one thing, the latest counts.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Subject {
-    Protocol,
-    Metadata,
-    Txn(String),
-    File(String),
+/// What a commit does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Operation {
+    Create,
+    Append,
+    Merge,
+    Delete,
+    /// The same rows in other files.
+    Optimize,
 }
 
 impl Action {
-    pub fn commit_info(operation: &str) -> Self {
-        let engine = concat!("millrace/", env!("CARGO_PKG_VERSION"));
+    pub fn commit_info(operation: Operation, is_blind_append: bool) -> Self {
         let info = json!({
             "timestamp": now_millis(),
-            "operation": operation,
+            "operation": match operation {
+                Operation::Create => "CREATE TABLE",
+                Operation::Append => "STREAMING UPDATE",
+                Operation::Merge => "MERGE",
+                Operation::Delete => "DELETE",
+                Operation::Optimize => "OPTIMIZE",
+            },
             "operationParameters": {},
-            "isBlindAppend": true,
-            "engineInfo": engine,
+            "isBlindAppend": is_blind_append,
+            "engineInfo": concat!("millrace/", env!("CARGO_PKG_VERSION")),
         });
         Self { commit_info: Some(info), ..Self::default() }
     }
 
-    /// `None` for an action that is no part of the table's state.
-    pub fn subject(&self) -> Option<Subject> {
-        match self {
-            Self { add: Some(Add { path, .. }), .. }
-            | Self { remove: Some(Remove { path, .. }), .. } => Some(Subject::File(path.clone())),
-            Self { txn: Some(txn), .. } => Some(Subject::Txn(txn.app_id.clone())),
-            Self { meta_data: Some(_), .. } => Some(Subject::Metadata),
-            Self { protocol: Some(_), .. } => Some(Subject::Protocol),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Protocol {
-    min_reader_version: i32,
-    min_writer_version: i32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reader_features: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    writer_features: Option<Vec<String>>,
-}
-
-impl Protocol {
-    /// The least that a reader of `table` must support.
-    pub fn of(table: &Table) -> Self {
-        if table
-            .spec
-            .columns
-            .iter()
-            .all(|column| !column.column_type.contains(&ColumnType::DateTime))
-        {
-            return Self {
-                min_reader_version: 1,
-                min_writer_version: 2,
-                reader_features: None,
-                writer_features: None,
-            };
-        }
-        let [ntz, invariants, _] = KNOWN_FEATURES.map(String::from);
-        let has_not_null = table.spec.columns.iter().any(|column| !column.nullable);
-        Self {
-            min_reader_version: 3,
-            min_writer_version: 7,
-            reader_features: Some(vec![ntz.clone()]),
-            writer_features: Some(
-                [ntz].into_iter().chain(has_not_null.then_some(invariants)).collect(),
-            ),
-        }
+    pub fn add(add: Add) -> Self {
+        Self { add: Some(add), ..Self::default() }
     }
 
-    pub fn is_writable(&self) -> bool {
-        match &self.writer_features {
-            Some(features) => features.iter().all(|name| KNOWN_FEATURES.contains(&name.as_str())),
-            None => self.min_writer_version <= 2,
-        }
+    pub fn remove(add: &Add, data_change: bool) -> Self {
+        let remove = Remove {
+            path: add.path.clone(),
+            deletion_timestamp: Some(now_millis()),
+            data_change,
+            deletion_vector: add.deletion_vector.clone(),
+        };
+        Self { remove: Some(remove), ..Self::default() }
+    }
+
+    /// `path` is where the lines are from.
+    pub fn parse_all(lines: &[u8], path: &Path) -> Result<Vec<Self>, TableError> {
+        let actions = serde_json::Deserializer::from_slice(lines).into_iter();
+        actions.collect::<Result<_, _>>().map_err(|error| TableError::unusable(path, error))
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Metadata {
-    pub id: String,
-    name: Option<String>,
-    description: Option<String>,
-    format: Format,
-    schema_string: String,
-    partition_columns: Vec<String>,
-    created_time: Option<i64>,
-    configuration: BTreeMap<String, Option<String>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Format {
-    provider: String,
-    #[serde(default)]
-    options: BTreeMap<String, Option<String>>,
-}
-
-impl Metadata {
-    pub fn of(table: &Table) -> Self {
-        Self {
-            id: table.id.to_string(),
-            name: Some(table.spec.name.table.clone()),
-            description: table.spec.comment.clone(),
-            format: Format { provider: "parquet".into(), options: BTreeMap::new() },
-            schema_string: delta_struct(delta_fields(table)).to_string(),
-            partition_columns: Vec::new(),
-            created_time: Some(now_millis()),
-            configuration: BTreeMap::new(),
-        }
-    }
-
-    /// The number of columns, if they are the first of `table`'s and there are no partitions.
-    pub fn columns_shared_with(&self, table: &Table) -> Option<usize> {
-        let schema: Value = serde_json::from_str(&self.schema_string).ok()?;
-        let fields = schema["fields"].as_array().filter(|_| self.partition_columns.is_empty())?;
-        delta_fields(table).collect::<Vec<_>>().starts_with(fields).then_some(fields.len())
-    }
-
-    /// The same, but for the columns.
-    pub fn with_columns_of(&self, table: &Table) -> Self {
-        Self { schema_string: Self::of(table).schema_string, ..self.clone() }
-    }
-}
-
-fn delta_fields(table: &Table) -> impl Iterator<Item = Value> {
-    let columns = table.spec.columns.iter();
-    columns.map(|each| {
-        delta_field(&each.name, &each.column_type, each.nullable, each.comment.as_deref())
-    })
-}
-
-fn delta_field(
-    name: &str,
-    column_type: &ColumnType,
-    nullable: bool,
-    comment: Option<&str>,
-) -> Value {
-    let metadata = comment.map_or(json!({}), |text| json!({ "comment": text }));
-    json!({ "name": name, "type": delta_type(column_type), "nullable": nullable, "metadata": metadata })
-}
-
-fn delta_struct(fields: impl Iterator<Item = Value>) -> Value {
-    json!({ "type": "struct", "fields": fields.collect::<Value>() })
-}
-
-fn delta_type(column_type: &ColumnType) -> Value {
-    match column_type {
-        ColumnType::Boolean => "boolean",
-        ColumnType::TinyInt => "byte",
-        ColumnType::SmallInt => "short",
-        ColumnType::Int => "integer",
-        ColumnType::BigInt => "long",
-        ColumnType::Float => "float",
-        ColumnType::Double => "double",
-        ColumnType::Decimal { precision, scale } => {
-            return format!("decimal({precision},{scale})").into();
-        }
-        ColumnType::String { .. } | ColumnType::Json => "string",
-        ColumnType::Binary { .. } => "binary",
-        ColumnType::Array(element) => return json!({ "type": "array", "elementType": delta_type(element), "containsNull": true }),
-        ColumnType::Map(key, value) => {
-            let (key, value) = (delta_type(key), delta_type(value));
-            return json!({ "type": "map", "keyType": key, "valueType": value, "valueContainsNull": true });
-        }
-        ColumnType::Struct(fields) => return delta_struct(fields.iter().map(|(name, each)| delta_field(name, each, true, None))),
-        ColumnType::Date => "date",
-        ColumnType::DateTime => "timestamp_ntz",
-        ColumnType::Timestamp => "timestamp",
-    }
-    .into()
-}
-
-#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Txn {
     pub app_id: String,
@@ -222,15 +94,31 @@ pub(super) struct Txn {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Add {
-    /// The file's name in the table's folder.
+    /// The file's name in the table's folder. Another program may have written any URI.
     pub path: String,
     partition_values: BTreeMap<String, Option<String>>,
-    size: u64,
-    modification_time: i64,
-    data_change: bool,
+    pub(crate) size: u64,
+    pub(crate) modification_time: i64,
+    pub(super) data_change: bool,
     stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tags: Option<BTreeMap<String, Option<String>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) deletion_vector: Option<DeletionVector>,
+}
+
+/// A URI as a path, which is absolute or else starts in the table's folder.
+pub(super) fn local_path(uri: &str) -> String {
+    let path = uri.strip_prefix("file://").or(uri.strip_prefix("file:")).unwrap_or(uri);
+    percent_decode_str(path).decode_utf8_lossy().into()
+}
+
+/// A data file, and the file that has its deletion vector.
+fn files_named(
+    path: &str,
+    vector: &Option<DeletionVector>,
+) -> impl Iterator<Item = String> + use<> {
+    [local_path(path)].into_iter().chain(vector.as_ref().and_then(DeletionVector::file))
 }
 
 impl Add {
@@ -243,20 +131,59 @@ impl Add {
             data_change: true,
             stats: serde_json::to_string(stats).ok(),
             tags: None,
+            deletion_vector: None,
         }
     }
 
-    /// The number of rows in the file; 0 if its writer did not say.
-    pub fn rows(&self) -> u64 {
-        let stats = self.stats.as_deref().and_then(|json| serde_json::from_str(json).ok());
-        stats.map_or(0, |stats: FileStats| stats.num_records)
+    pub(crate) fn in_partition(self, name: Option<String>) -> Self {
+        Self { tags: name.map(|name| [(PARTITION_TAG.into(), Some(name))].into()), ..self }
+    }
+
+    /// The partition of all its rows, if they are known to have one.
+    pub(crate) fn partition(&self) -> Option<&str> {
+        self.tags.as_ref()?.get(PARTITION_TAG)?.as_deref()
+    }
+
+    pub(crate) fn local_path(&self) -> String {
+        local_path(&self.path)
+    }
+
+    pub(crate) fn files_named(&self) -> impl Iterator<Item = String> + use<> {
+        files_named(&self.path, &self.deletion_vector)
+    }
+
+    fn parsed_stats(&self) -> Map<String, Value> {
+        self.stats.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The number of rows in the file, if its writer said.
+    pub(crate) fn rows(&self) -> Option<u64> {
+        self.parsed_stats().get("numRecords")?.as_u64()
+    }
+
+    /// The bounds may now be those of masked rows.
+    pub(super) fn mask(&mut self, vector: DeletionVector, rows: u64) {
+        if self.deletion_vector.replace(vector).is_none() {
+            let mut stats = self.parsed_stats();
+            stats
+                .extend([("numRecords".into(), rows.into()), ("tightBounds".into(), false.into())]);
+            self.stats = Some(Value::from(stats).to_string());
+        }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Remove {
-    path: String,
+    pub path: String,
     deletion_timestamp: Option<i64>,
     data_change: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVector>,
+}
+
+impl Remove {
+    pub fn files_named(&self) -> impl Iterator<Item = String> + use<> {
+        files_named(&self.path, &self.deletion_vector)
+    }
 }

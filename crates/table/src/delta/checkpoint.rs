@@ -8,12 +8,12 @@ use arrow_json::reader::Decoder;
 use arrow_json::{LineDelimitedWriter, ReaderBuilder};
 use arrow_schema::{DataType, Field, Schema};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::actions::Action;
-use super::parse_actions;
-use crate::{TableError, read_data_file};
+use crate::TableError;
 
 const BATCH_ROWS: usize = 1024;
 const ROW_GROUP_ROWS: usize = 32 * BATCH_ROWS;
@@ -36,6 +36,10 @@ fn schema() -> Schema {
         )
     };
     let record = |name, fields: Vec<Field>| Field::new_struct(name, fields, true);
+    let vector = || {
+        let place = [text("storageType"), text("pathOrInlineDv"), int("offset")];
+        record("deletionVector", [&place[..], &[int("sizeInBytes"), long("cardinality")]].concat())
+    };
     let add = vec![
         text("path"),
         map("partitionValues"),
@@ -44,6 +48,7 @@ fn schema() -> Schema {
         flag("dataChange"),
         text("stats"),
         map("tags"),
+        vector(),
     ];
     let metadata = vec![
         text("id"),
@@ -64,7 +69,10 @@ fn schema() -> Schema {
     Schema::new(vec![
         record("txn", vec![text("appId"), long("version"), long("lastUpdated")]),
         record("add", add),
-        record("remove", vec![text("path"), long("deletionTimestamp"), flag("dataChange")]),
+        record(
+            "remove",
+            vec![text("path"), long("deletionTimestamp"), flag("dataChange"), vector()],
+        ),
         record("metaData", metadata),
         record("protocol", protocol),
     ])
@@ -104,15 +112,18 @@ impl<'a> CheckpointWriter<'a> {
     }
 }
 
+/// `path` is where the file is from.
 pub(super) fn read(
+    file: File,
     path: &Path,
-    mut visit: impl FnMut(Action) -> Result<(), TableError>,
+    mut visit: impl FnMut(Action),
 ) -> Result<(), TableError> {
-    for batch in read_data_file(path)? {
+    let batches = ParquetRecordBatchReader::try_new(file, BATCH_ROWS);
+    for batch in batches.map_err(|error| TableError::unusable(path, error))? {
         // By way of JSON, the same structs read another writer's checkpoint, whatever its columns.
         let mut lines = LineDelimitedWriter::new(Vec::new());
         lines.write(&batch?)?;
-        parse_actions(&lines.into_inner(), path).try_for_each(|action| visit(action?))?;
+        Action::parse_all(&lines.into_inner(), path)?.into_iter().for_each(&mut visit);
     }
     Ok(())
 }

@@ -2,114 +2,114 @@
 
 mod actions;
 mod checkpoint;
+mod definition;
+mod deletion_vector;
+mod log_folder;
+mod replay;
+mod vacuum;
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, VecDeque};
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use foldhash::HashSet;
+use arrow_array::RecordBatch;
 use millrace_core::Stamp;
 use millrace_schema::Table;
 use serde_json::json;
-use uuid::Uuid;
 
 pub use self::actions::Add;
-use self::actions::{Action, Metadata, Protocol, Subject, Txn, now_millis};
+pub(crate) use self::actions::Operation;
+use self::actions::{Action, Txn};
 use self::checkpoint::CheckpointWriter;
-use crate::TableError;
-use crate::data_file::{DataFile, is_data_file_name, sync_folder};
+use self::definition::{Metadata, Protocol};
+use self::deletion_vector::VectorWriter;
+use self::log_folder::{LOG_FOLDER, checkpoint_name, commit_name};
+use self::replay::Replay;
+pub(crate) use self::vacuum::Vacuum;
+use crate::files::Files;
+use crate::reader::Reader;
+use crate::{TableError, TableFolder, Totals};
 
-const LOG_FOLDER: &str = "_delta_log";
 /// The `txn` action under this name holds the table's position.
 const APP_ID: &str = "millrace";
-const DRAFT_PREFIX: &str = ".millrace-draft-";
 const COMMITS_PER_CHECKPOINT_MIN: u64 = 20;
 /// A checkpoint lists every file. Spacing them by this ratio keeps their cost per commit level.
 const CHECKPOINT_FILES_PER_COMMIT: u64 = 50;
 
-/// The head of a table's log. It keeps counts, not lists, so its size does not grow with the table.
-///
-/// After any error, drop it and open the log again: the commit may or may not have landed, and
-/// [`Self::position`] then tells which.
+pub(crate) fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// The latest version of a table.
 pub struct DeltaLog {
-    root: PathBuf,
+    pub(crate) folder: TableFolder,
+    /// With the changes that the next commit is to make.
+    pub(crate) files: Files,
     version: u64,
-    checkpoint_version: Option<u64>,
+    protocol: Protocol,
     metadata: Metadata,
-    column_count: usize,
-    position: Stamp,
-    file_count: u64,
-    row_count: u64,
+    /// By app id.
+    txns: BTreeMap<String, Txn>,
+    /// The log has no commit before this one.
+    oldest_version: u64,
+    /// Each with the time at which it was written, oldest first.
+    checkpoints: VecDeque<(u64, SystemTime)>,
+    /// When the first commit after the last checkpoint was made, or found.
+    unchecked_since: Option<SystemTime>,
 }
 
 impl DeltaLog {
-    fn empty(root: &Path, table: &Table) -> Self {
-        let root = root.to_owned();
-        Self {
-            root,
-            version: 0,
-            checkpoint_version: None,
-            metadata: Metadata::of(table),
-            column_count: table.spec.columns.len(),
-            position: Stamp::ZERO,
-            file_count: 0,
-            row_count: 0,
-        }
+    /// Commits version 0 of `table` in the existing, empty `folder`.
+    pub fn create(folder: &TableFolder, table: &Table) -> Result<(), TableError> {
+        folder.at(LOG_FOLDER, |path| fs::create_dir(path))?;
+        folder.sync("")?;
+        let metadata = Metadata::of(table);
+        let actions = [
+            Action::commit_info(Operation::Create, true),
+            Action {
+                protocol: Some(Protocol::LEAST.raised_for(table, &metadata)),
+                ..Action::default()
+            },
+            Action { meta_data: Some(metadata), ..Action::default() },
+        ];
+        folder.write_commit(0, &actions).and_then(|()| folder.sync(LOG_FOLDER))
     }
 
-    /// Commits version 0 of `table` in the existing, empty folder `root`.
-    pub fn create(root: &Path, table: &Table) -> Result<Self, TableError> {
-        let log = Self::empty(root, table);
-        fs::create_dir(log.folder()).map_err(TableError::at(&log.folder()))?;
-        sync_folder(root)?;
-        let protocol = Action { protocol: Some(Protocol::of(table)), ..Action::default() };
-        let metadata = Action { meta_data: Some(log.metadata.clone()), ..Action::default() };
-        log.write_commit(0, &[Action::commit_info("CREATE TABLE"), protocol, metadata])?;
-        Ok(log)
-    }
-
-    /// Reads the log in `root`, and checks that it is still that of `table`.
-    pub fn open(root: &Path, table: &Table) -> Result<Self, TableError> {
-        let mut log = Self::empty(root, table);
-        let folder = log.folder();
+    /// Reads the log in `folder`, and checks that it is still that of `table`.
+    pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
         // A commit that a crashed process left may be readable without being durable.
-        sync_folder(&folder)?;
-        for name in list(&folder)? {
-            match name.split_once('.').map(|(number, kind)| (number.parse::<u64>(), kind)) {
-                Some((Ok(version), "json")) => log.version = log.version.max(version),
-                Some((Ok(version), "checkpoint.parquet")) => {
-                    log.checkpoint_version = log.checkpoint_version.max(Some(version));
-                }
-                _ => {}
-            }
-        }
-        log.version = log.version.max(log.checkpoint_version.unwrap_or(0));
+        folder.sync(LOG_FOLDER)?;
+        let (commits, checkpoints) = folder.list_log()?;
+        let checkpoint = checkpoints.last().copied();
+        let version = commits.last().copied().max(checkpoint).unwrap_or(0);
+        let mut replay = Replay::run(folder, checkpoint, version)?;
 
-        let (mut protocol, mut metadata, mut position) = (None, None, Stamp::ZERO);
-        let (mut file_count, mut row_count) = (0, 0);
-        log.for_each_live_action(|action| {
-            protocol = protocol.take().or(action.protocol);
-            metadata = metadata.take().or(action.meta_data);
-            if let Some(txn) = action.txn.filter(|txn| txn.app_id == APP_ID) {
-                position = Stamp(txn.version as u64);
-            }
-            if let Some(add) = action.add {
-                (file_count, row_count) = (file_count + 1, row_count + add.rows());
-            }
-            Ok(())
-        })?;
-        let unusable = |cause| TableError::unusable(&folder, cause);
-        let metadata = metadata.filter(|found| found.id == log.metadata.id);
+        let unusable = |cause| TableError::unusable(&folder.path(LOG_FOLDER), cause);
+        let metadata = replay.metadata.take().filter(|found| found.id == table.id.to_string());
         let metadata = metadata.ok_or_else(|| unusable("this is the log of another table"))?;
-        let column_count = metadata
-            .columns_shared_with(table)
-            .ok_or_else(|| unusable("another program changed the columns"))?;
-        if !protocol.is_some_and(|protocol| protocol.is_writable()) {
-            return Err(unusable(
-                "another program turned on a Delta feature that Millrace does not write",
-            ));
+        if !metadata.fits(table) {
+            return Err(unusable("another program changed the columns"));
         }
-        Ok(Self { metadata, column_count, position, file_count, row_count, ..log })
+        let protocol = replay.protocol.take().filter(Protocol::is_writable).ok_or_else(|| {
+            unusable("another program turned on a Delta feature that Millrace does not write")
+        })?;
+        let dated = |&version: &u64| {
+            let written = folder.at(checkpoint_name(version), |path| path.metadata()?.modified());
+            Some((version, written.ok()?))
+        };
+        Ok(Self {
+            folder: folder.clone(),
+            files: replay.take_files(folder)?,
+            version,
+            protocol,
+            metadata,
+            txns: replay.txns,
+            oldest_version: commits.first().copied().unwrap_or(version),
+            checkpoints: checkpoints.iter().filter_map(dated).collect(),
+            unchecked_since: (version > checkpoint.unwrap_or(0)).then(SystemTime::now),
+        })
     }
 
     /// The latest version.
@@ -119,197 +119,151 @@ impl DeltaLog {
 
     /// The table holds every write stamped up to this, and no later one.
     pub fn position(&self) -> Stamp {
-        self.position
+        self.txns.get(APP_ID).map_or(Stamp::ZERO, |txn| Stamp(txn.version as u64))
     }
 
-    /// The number of data files.
-    pub fn file_count(&self) -> u64 {
-        self.file_count
+    /// The version of the table's definition that its files go by. The catalog may be ahead.
+    pub fn schema_version(&self) -> u32 {
+        self.metadata.schema_version()
     }
 
-    /// The number of rows.
-    pub fn row_count(&self) -> u64 {
-        self.row_count
+    /// What its files hold.
+    pub fn totals(&self) -> Totals {
+        self.files.iter().map(|(_, file)| file).collect()
     }
 
-    /// Adds durable files and moves the position, in one version, along with the columns that
-    /// `table` has gained. Never replaces a commit.
-    pub fn commit(
+    /// The same for each partition, by name. Files with rows of several come under `None`.
+    pub fn partitions(&self) -> Vec<(Option<String>, Totals)> {
+        let partitions = self.files.by_partition().into_iter();
+        partitions
+            .map(|(name, files)| (name.map(str::to_owned), files.into_iter().collect()))
+            .collect()
+    }
+
+    /// Its rows in the columns of `table`, oldest file first. Strings may be views.
+    pub fn scan<'a>(
+        &'a self,
+        table: &'a Table,
+    ) -> impl Iterator<Item = Result<RecordBatch, TableError>> {
+        let reader = Reader::new(&self.folder, &table.spec.columns, self.schema_version());
+        self.files.iter().flat_map(move |(_, file)| {
+            let (batches, error) = match reader.live_rows(file) {
+                Ok(batches) => (Some(batches), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            batches.into_iter().flatten().chain(error)
+        })
+    }
+
+    pub(crate) fn takes_deletion_vectors(&self) -> bool {
+        self.protocol.takes_deletion_vectors(&self.metadata)
+    }
+
+    /// Whether no other program has committed since it was read.
+    pub(crate) fn is_current(&self) -> bool {
+        // If one has gone on and cleaned up, the next version is free but in the past.
+        let has = |name: fn(u64) -> String, version| self.folder.has(name(version));
+        !has(commit_name, self.version + 1)
+            && (has(commit_name, self.version) || has(checkpoint_name, self.version))
+    }
+
+    /// Makes one version of the changes to its files, the changes to `table`'s definition and the
+    /// new position. Never replaces a commit.
+    ///
+    /// After an error it is of no further use. The commit may have landed, which opening the log
+    /// again will show.
+    pub(crate) fn commit(
         &mut self,
         table: &Table,
-        files: &[Add],
-        position: Stamp,
+        operation: Operation,
+        position: Option<Stamp>,
     ) -> Result<(), TableError> {
-        // If another program has gone on and cleaned up, the next version is free but in the past.
-        if !self.commit_path(self.version).exists() && !self.checkpoint_path(self.version).exists()
-        {
-            return Err(TableError::unusable(
-                &self.commit_path(self.version),
-                "the last commit is gone",
+        let unusable = |cause| TableError::unusable(&self.folder.path(LOG_FOLDER), cause);
+        if !self.is_current() {
+            return Err(unusable("another program has committed, or the last commit is gone"));
+        }
+        let (data_change, only_adds) =
+            (operation != Operation::Optimize, self.files.has_only_added());
+        if data_change && !only_adds && self.metadata.is_append_only() {
+            return Err(unusable(
+                "another program set delta.appendOnly, so no row can be replaced",
             ));
         }
-        for file in files {
-            // A commit that names a missing file would make the whole table unreadable.
-            let path = self.root.join(&file.path);
-            fs::metadata(&path).map_err(TableError::at(&path))?;
+        let mut actions =
+            vec![Action::commit_info(operation, only_adds && operation == Operation::Append)];
+        if let Some(Stamp(stamp)) = position {
+            let txn = Txn {
+                app_id: APP_ID.into(),
+                version: stamp as i64,
+                last_updated: Some(now_millis()),
+            };
+            self.txns.insert(APP_ID.into(), txn.clone());
+            actions.push(Action { txn: Some(txn), ..Action::default() });
         }
-        let txn = Txn {
-            app_id: APP_ID.into(),
-            version: position.0 as i64,
-            last_updated: Some(now_millis()),
-        };
-        let mut actions = vec![
-            Action::commit_info("STREAMING UPDATE"),
-            Action { txn: Some(txn), ..Action::default() },
-        ];
-        actions.extend(
-            files.iter().map(|file| Action { add: Some(file.clone()), ..Action::default() }),
-        );
-        if table.spec.columns.len() > self.column_count {
-            (self.metadata, self.column_count) =
-                (self.metadata.with_columns_of(table), table.spec.columns.len());
-            actions.push(Action { meta_data: Some(self.metadata.clone()), ..Action::default() });
+        self.follow(table, &mut actions);
+
+        let mut vectors = VectorWriter::new();
+        let mut new_files = self.files.settle(|before, file| {
+            actions.extend(before.map(|add| Action::remove(add, data_change)));
+            let Some(file) = file else { return };
+            let add = Arc::make_mut(&mut file.add);
+            add.data_change = data_change;
+            if !file.mask.is_empty() {
+                Arc::make_mut(&mut file.mask).optimize();
+                add.mask(vectors.push(&file.mask), file.rows);
+            }
+            actions.push(Action::add(add.clone()));
+        });
+        new_files.extend(vectors.finish(&self.folder)?);
+        if !new_files.is_empty() {
+            self.folder.sync("")?;
         }
-        self.write_commit(self.version + 1, &actions)?;
+        self.folder.write_commit(self.version + 1, &actions)?;
+        new_files.into_iter().for_each(|file| drop(file.keep()));
         self.version += 1;
-        self.position = position;
-        self.file_count += files.len() as u64;
-        self.row_count += files.iter().map(Add::rows).sum::<u64>();
+        self.unchecked_since.get_or_insert_with(SystemTime::now);
+        self.folder.sync(LOG_FOLDER)
+    }
+
+    fn follow(&mut self, table: &Table, actions: &mut Vec<Action>) {
+        if table.schema_version > self.schema_version() {
+            self.metadata.follow(table);
+            actions.push(Action { meta_data: Some(self.metadata.clone()), ..Action::default() });
+            let raised = self.protocol.raised_for(table, &self.metadata);
+            if raised != std::mem::replace(&mut self.protocol, raised.clone()) {
+                actions.push(Action { protocol: Some(raised), ..Action::default() });
+            }
+        }
+    }
+
+    /// Writes a checkpoint if enough commits have come since the last, so that readers can skip them.
+    pub(crate) fn checkpoint_if_due(&mut self) -> Result<(), TableError> {
+        let spacing =
+            COMMITS_PER_CHECKPOINT_MIN.max(self.files.len() as u64 / CHECKPOINT_FILES_PER_COMMIT);
+        let last = self.checkpoints.back().map_or(0, |&(version, _)| version);
+        if self.version >= last + spacing { self.write_checkpoint() } else { Ok(()) }
+    }
+
+    /// It has no tombstones. Only a vacuum reads those, and ours goes by the commits.
+    fn write_checkpoint(&mut self) -> Result<(), TableError> {
+        let rename = |draft: &Path, path: &Path| fs::rename(draft, path);
+        let action_count = self.folder.publish(&checkpoint_name(self.version), rename, |file| {
+            let mut writer = CheckpointWriter::new(file)?;
+            writer.push(&Action { protocol: Some(self.protocol.clone()), ..Action::default() })?;
+            writer.push(&Action { meta_data: Some(self.metadata.clone()), ..Action::default() })?;
+            for txn in self.txns.values() {
+                writer.push(&Action { txn: Some(txn.clone()), ..Action::default() })?;
+            }
+            for (_, file) in self.files.iter() {
+                writer.push(&Action::add(Add::clone(&file.add)))?;
+            }
+            writer.finish()
+        })?;
+        self.folder.sync(LOG_FOLDER)?;
+        let pointer = json!({ "version": self.version, "size": action_count }).to_string();
+        self.folder.publish_text(&format!("{LOG_FOLDER}/_last_checkpoint"), rename, &pointer)?;
+        self.checkpoints.push_back((self.version, SystemTime::now()));
+        self.unchecked_since = None;
         Ok(())
     }
-
-    /// The paths of the data files, oldest first.
-    pub fn data_files(&self) -> Result<Vec<PathBuf>, TableError> {
-        let mut files = Vec::new();
-        self.for_each_live_action(|action| {
-            files.extend(action.add.map(|add| self.root.join(add.path)));
-            Ok(())
-        })?;
-        files.reverse();
-        Ok(files)
-    }
-
-    /// Whether enough commits have come since the last checkpoint.
-    pub fn is_checkpoint_due(&self) -> bool {
-        let spacing = COMMITS_PER_CHECKPOINT_MIN.max(self.file_count / CHECKPOINT_FILES_PER_COMMIT);
-        self.version >= self.checkpoint_version.unwrap_or(0) + spacing
-    }
-
-    /// Writes a checkpoint of the latest version, so that readers can skip the commits before it.
-    pub fn write_checkpoint(&mut self) -> Result<(), TableError> {
-        let mut action_count = 0;
-        self.publish(&self.checkpoint_path(self.version), fs::rename, |file| {
-            let mut writer = CheckpointWriter::new(file)?;
-            self.for_each_live_action(|action| writer.push(&action))?;
-            action_count = writer.finish()?;
-            Ok(())
-        })?;
-        self.checkpoint_version = Some(self.version);
-        let pointer = json!({ "version": self.version, "size": action_count }).to_string();
-        let path = self.folder().join("_last_checkpoint");
-        self.publish(&path, fs::rename, |mut file| {
-            file.write_all(pointer.as_bytes()).map_err(TableError::at(&path))
-        })
-    }
-
-    /// Removes what a crash left: drafts, and our data files that neither the log nor `staged`
-    /// names. Nothing may be writing to the table. Returns how many files there were.
-    pub fn remove_orphans(&self, staged: &[Add]) -> Result<usize, TableError> {
-        let mut orphans: HashSet<_> =
-            list(&self.root)?.into_iter().filter(|name| is_data_file_name(name)).collect();
-        for file in staged {
-            orphans.remove(&file.path);
-        }
-        self.for_each_live_action(|action| {
-            if let Some(Subject::File(path)) = action.subject() {
-                // Another program may have written the path in full.
-                orphans.remove(path.rsplit('/').next().unwrap_or_default());
-            }
-            Ok(())
-        })?;
-        let drafts =
-            list(&self.folder())?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
-        let paths = orphans
-            .iter()
-            .map(|name| self.root.join(name))
-            .chain(drafts.map(|name| self.folder().join(name)));
-        Ok(paths.inspect(|path| DataFile::discard(path)).count())
-    }
-
-    fn folder(&self) -> PathBuf {
-        self.root.join(LOG_FOLDER)
-    }
-
-    fn commit_path(&self, version: u64) -> PathBuf {
-        self.folder().join(format!("{version:020}.json"))
-    }
-
-    fn checkpoint_path(&self, version: u64) -> PathBuf {
-        self.folder().join(format!("{version:020}.checkpoint.parquet"))
-    }
-
-    /// Visits the latest action about each subject. Memory grows only with the commits since
-    /// the last checkpoint.
-    fn for_each_live_action(
-        &self,
-        mut visit: impl FnMut(Action) -> Result<(), TableError>,
-    ) -> Result<(), TableError> {
-        let mut seen = HashSet::default();
-        for version in
-            (self.checkpoint_version.map_or(0, |version| version + 1)..=self.version).rev()
-        {
-            let path = self.commit_path(version);
-            for action in parse_actions(&fs::read(&path).map_err(TableError::at(&path))?, &path) {
-                let action = action?;
-                if action.subject().is_some_and(|subject| seen.insert(subject)) {
-                    visit(action)?;
-                }
-            }
-        }
-        let Some(version) = self.checkpoint_version else { return Ok(()) };
-        checkpoint::read(&self.checkpoint_path(version), |action| {
-            let is_live = action.subject().is_some_and(|subject| !seen.contains(&subject));
-            if is_live { visit(action) } else { Ok(()) }
-        })
-    }
-
-    fn write_commit(&self, version: u64, actions: &[Action]) -> Result<(), TableError> {
-        let line = |action| serde_json::to_string(action).expect("an action is plain data") + "\n";
-        let text: String = actions.iter().map(line).collect();
-        let path = self.commit_path(version);
-        // A link, unlike a rename, fails if another writer has taken the version.
-        self.publish(&path, fs::hard_link, |mut file| {
-            file.write_all(text.as_bytes()).map_err(TableError::at(&path))
-        })
-    }
-
-    /// Gives a file its name only once it is whole and durable.
-    fn publish(
-        &self,
-        path: &Path,
-        give_name: fn(PathBuf, PathBuf) -> std::io::Result<()>,
-        write: impl FnOnce(&File) -> Result<(), TableError>,
-    ) -> Result<(), TableError> {
-        let draft = self.folder().join(format!("{DRAFT_PREFIX}{}", Uuid::new_v4()));
-        let file = File::create_new(&draft).map_err(TableError::at(&self.folder()))?;
-        let named = write(&file).and_then(|()| {
-            file.sync_data()
-                .and_then(|()| give_name(draft.clone(), path.to_owned()))
-                .map_err(TableError::at(path))
-        });
-        DataFile::discard(&draft);
-        named.and_then(|()| sync_folder(&self.folder()))
-    }
-}
-
-fn list(folder: &Path) -> Result<Vec<String>, TableError> {
-    let names = fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-    });
-    names.map_err(TableError::at(folder))
-}
-
-fn parse_actions(lines: &[u8], path: &Path) -> impl Iterator<Item = Result<Action, TableError>> {
-    let actions = serde_json::Deserializer::from_slice(lines).into_iter();
-    actions.map(move |action| action.map_err(|error| TableError::unusable(path, error)))
 }

@@ -10,6 +10,9 @@ const INLINE_LENGTH_MAX: usize = 12;
 pub(crate) trait Layout: Array {
     fn text(&self, row: usize) -> Text<'_>;
 
+    /// The length of all values together.
+    fn text_size(&self) -> usize;
+
     fn present_rows(&self) -> impl Iterator<Item = usize> {
         let nulls = self.nulls();
         (0..self.len()).filter(move |&row| nulls.is_none_or(|nulls| nulls.is_valid(row)))
@@ -21,6 +24,10 @@ impl Layout for StringArray {
     fn text(&self, row: usize) -> Text<'_> {
         let ends = self.value_offsets();
         Text::new(self.value_data(), ends[row] as usize..ends[row + 1] as usize)
+    }
+
+    fn text_size(&self) -> usize {
+        (self.value_offsets()[self.len()] - self.value_offsets()[0]) as usize
     }
 }
 
@@ -35,5 +42,9 @@ impl Layout for StringViewArray {
             (&self.data_buffers()[(view >> 64) as u32 as usize], (view >> 96) as usize)
         };
         Text::new(buffer, start..start + length)
+    }
+
+    fn text_size(&self) -> usize {
+        self.lengths().map(|length| length as usize).sum()
     }
 }

@@ -39,6 +39,7 @@ pub(crate) struct StringChunk {
     bounds: Bounds,
     row_count: usize,
     null_count: usize,
+    text_size: usize,
 }
 
 /// Has either indices, or prefixes and suffixes.
@@ -85,6 +86,7 @@ impl StringChunk {
             bounds,
             row_count: 0,
             null_count: 0,
+            text_size: 0,
         }
     }
 
@@ -108,6 +110,7 @@ impl StringChunk {
         }
         self.row_count += values.len();
         self.null_count += values.null_count();
+        self.text_size += values.text_size();
         if self.page.size() >= PAGE_SIZE { self.end_page(compressor) } else { Ok(()) }
     }
 
@@ -216,6 +219,7 @@ impl StringChunk {
             .set_encodings(encodings)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed_size as i64)
+            .set_unencoded_byte_array_data_bytes(Some(self.text_size as i64))
             .set_num_values(self.row_count as i64)
             .set_dictionary_page_offset(is_needed.then_some(0))
             .set_data_page_offset(data_offset.unwrap_or(0) as i64)

@@ -78,17 +78,8 @@ impl World {
         let key = LabelKey::new(DatabaseId(table.0), &stamp.to_string());
         let label = LabelEntry { key, table: table.tag(), fingerprint: self.random.u64(..), stamp };
         let label = (stamp.0 % 3 != 0).then_some(label);
-        let change = Change { stamp, content };
-        Record {
-            table,
-            schema_version: 3,
-            origin: 7,
-            txn_opened: Stamp(1),
-            label,
-            writer,
-            txn: None,
-            change,
-        }
+        let change = Change { stamp, schema_version: 3, content };
+        Record { table, origin: 7, txn_opened: Stamp(1), label, writer, txn: None, change }
     }
 
     /// Logs records of these sizes in one go.

@@ -33,6 +33,14 @@ const SYNTAXES: [(&str, Syntax); 6] = [
     ("parquet", Syntax::Parquet),
 ];
 
+/// Which rows of a load are deletes, in Doris' terms.
+#[derive(Clone, Copy, PartialEq)]
+enum MergeType {
+    Append,
+    Delete,
+    Merge,
+}
+
 pub(super) struct Headers<'a> {
     pub mode: Mode,
     pub label: Option<&'a str>,
@@ -43,6 +51,7 @@ pub(super) struct Headers<'a> {
     pub compression: Option<Compression>,
     pub options: Options,
     is_two_phase: bool,
+    merge_type: MergeType,
     syntax: Syntax,
     csv: CsvOptions,
     json: JsonOptions,
@@ -62,6 +71,7 @@ impl<'a> Headers<'a> {
             compression: None,
             options: Options::new(Format::Arrow),
             is_two_phase: false,
+            merge_type: MergeType::Append,
             syntax: if is_ingest { Syntax::Json } else { Syntax::Csv },
             csv: CsvOptions::default(),
             json: JsonOptions { strip_outer_array: is_ingest, ..JsonOptions::default() },
@@ -133,6 +143,27 @@ impl<'a> Headers<'a> {
             }
             b"max_filter_ratio" => self.filter_ratio_max = Some(number(value, 0.0..=1.0)?),
 
+            b"partial_update" | b"partial_columns" => self.options.is_partial |= boolean(value)?,
+            b"unique_key_update_mode" => {
+                self.options.is_partial |=
+                    choice(value, [("upsert", false), ("update_fixed_columns", true)])?
+            }
+            b"merge_condition" | b"function_column.sequence_col" => {
+                self.options.merge_condition = owned()?
+            }
+            b"merge_type" => {
+                let types = [
+                    ("append", MergeType::Append),
+                    ("delete", MergeType::Delete),
+                    ("merge", MergeType::Merge),
+                ];
+                self.merge_type = choice(value, types)?;
+            }
+            b"delete" => self.options.delete_if = owned()?,
+            b"hidden_columns" => {
+                self.options.has_op_field = choice(value, [("__DORIS_DELETE_SIGN__", true)])?
+            }
+
             b"column_separator" => self.csv.column_separator = Some(delimiter(value)?),
             b"row_delimiter" | b"line_delimiter" => {
                 self.csv.row_delimiter = Some(delimiter(value)?)
@@ -193,6 +224,11 @@ impl<'a> Headers<'a> {
             }
             _ => {}
         }
+        if self.options.delete_if.is_some() != (self.merge_type == MergeType::Merge) {
+            return Err("the headers delete and merge_type: merge need each other".into());
+        } else if self.merge_type == MergeType::Delete {
+            self.options.delete_if = Some("true".into());
+        }
         if self.syntax != Syntax::Json && (self.json.root.is_some() || self.json.paths.is_some()) {
             return Err("the headers jsonpaths and json_root need format: json".into());
         }
@@ -213,19 +249,9 @@ impl<'a> Headers<'a> {
 /// The headers of StarRocks and Doris that bear on the data, unless they ask for what happens anyway.
 fn refuse_unsupported(name: &[u8], value: &[u8]) -> Result<(), String> {
     let is_harmless = match name {
-        b"partial_update" | b"partial_columns" | b"negative" => !boolean(value)?,
-        b"merge_type" => value.eq_ignore_ascii_case(b"append"),
+        b"negative" => !boolean(value)?,
         b"envelope" => value.eq_ignore_ascii_case(b"none"),
-        b"unique_key_update_mode" => value.eq_ignore_ascii_case(b"upsert"),
-        b"merge_condition"
-        | b"partitions"
-        | b"temporary_partitions"
-        | b"delete"
-        | b"hidden_columns"
-        | b"function_column.sequence_col"
-        | b"sql"
-        | b"source_type"
-        | b"channel_id" => false,
+        b"partitions" | b"temporary_partitions" | b"sql" | b"source_type" | b"channel_id" => false,
         _ => true,
     };
     if is_harmless { Ok(()) } else { Err("it is not supported".into()) }

@@ -1,4 +1,4 @@
-//! Moves transactions' rows from memory to the sink's staging.
+//! Moves transactions' rows from memory to the sink's staging, or to the spool.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -103,7 +103,11 @@ impl Shard {
         let Some(table) = self.tables.by_id(run[0].table).filter(|_| has_rows) else {
             return Ok(note(run[0].table, Bytes::new()));
         };
-        let change = |rows: &Addition| Change { stamp: Stamp::ZERO, content: rows.content.clone() };
+        let change = |Addition { schema_version, content, .. }: &Addition| Change {
+            stamp: Stamp::ZERO,
+            schema_version: *schema_version,
+            content: content.clone(),
+        };
         let (table, changes): (_, Vec<_>) = (table.definition(), run.iter().map(change).collect());
         let part = self.apply(&table, &changes).await.map_err(Refusal::cannot_stage)?;
         Ok(Addition::to(&table, Content::Staged(part)))

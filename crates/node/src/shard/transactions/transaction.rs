@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use millrace_core::{DatabaseId, LabelKey, Stamp, TableId, Tally, TxnId, TxnState};
+use millrace_core::{Change, DatabaseId, LabelKey, Stamp, TableId, Tally, TxnId, TxnState};
 use millrace_wal::{Record, TxnStep};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ impl TransactionSeed {
     /// `records` are those of undecided transactions, in stamp order.
     pub fn gather(records: Vec<Record>) -> Result<Vec<Self>, serde_json::Error> {
         let mut seeds = BTreeMap::new();
-        for Record { txn, table, schema_version, change, .. } in records {
+        for Record { txn, table, change, .. } in records {
             let Some(mark) = txn else { continue };
             if mark.step == TxnStep::State {
                 let terms = serde_json::from_slice(change.content.bytes())?;
@@ -73,7 +73,8 @@ impl TransactionSeed {
                 seeds.insert(id, Self { id, terms, tally, additions: Vec::new() });
             } else if let Some(seed) = seeds.get_mut(&mark.txn) {
                 seed.tally = mark.tally;
-                seed.additions.push(Addition { table, schema_version, content: change.content });
+                let Change { schema_version, content, .. } = change;
+                seed.additions.push(Addition { table, schema_version, content });
             }
         }
         Ok(seeds.into_values().collect())

@@ -1,0 +1,67 @@
+//! From a checkpoint and the commits after it to the latest version.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::actions::{Action, Add, Txn};
+use super::definition::{Metadata, Protocol};
+use crate::files::{Files, LiveFile};
+use crate::reader::count_rows;
+use crate::{TableError, TableFolder};
+
+/// The latest action about each thing.
+#[derive(Default)]
+pub(super) struct Replay {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub txns: BTreeMap<String, Txn>,
+    /// By path, with their places in the log.
+    adds: HashMap<String, (usize, Add)>,
+    action_count: usize,
+}
+
+impl Replay {
+    pub fn run(
+        folder: &TableFolder,
+        checkpoint: Option<u64>,
+        last: u64,
+    ) -> Result<Self, TableError> {
+        let mut replay = Self::default();
+        if let Some(version) = checkpoint {
+            folder.read_checkpoint(version, |action| replay.apply(action))?;
+        }
+        for version in checkpoint.map_or(0, |version| version + 1)..=last {
+            folder.read_commit(version)?.into_iter().for_each(|action| replay.apply(action));
+        }
+        Ok(replay)
+    }
+
+    fn apply(&mut self, action: Action) {
+        self.action_count += 1;
+        self.protocol = action.protocol.or(self.protocol.take());
+        self.metadata = action.meta_data.or(self.metadata.take());
+        self.txns.extend(action.txn.map(|txn| (txn.app_id.clone(), txn)));
+        self.adds.extend(action.add.map(|add| (add.path.clone(), (self.action_count, add))));
+        // A commit may first add a file with its new vector, and then remove it with the old.
+        if let Some(remove) = action.remove
+            && let Some((_, add)) = self.adds.get(&remove.path)
+            && add.deletion_vector == remove.deletion_vector
+        {
+            self.adds.remove(&remove.path);
+        }
+    }
+
+    /// The live files, oldest first, with their masks.
+    pub fn take_files(&mut self, folder: &TableFolder) -> Result<Files, TableError> {
+        let mut adds: Vec<_> = std::mem::take(&mut self.adds).into_values().collect();
+        adds.sort_by_key(|(place, add)| (add.modification_time, *place));
+        let live = |(_, add): (_, Add)| {
+            let mask =
+                add.deletion_vector.as_ref().map(|vector| vector.read(folder)).transpose()?;
+            let rows = count_rows(folder, &add)?;
+            Ok(LiveFile { add: add.into(), rows, mask: mask.unwrap_or_default().into() })
+        };
+        adds.into_iter().map(live).collect::<Result<_, _>>().map(Files::committed)
+    }
+}

@@ -1,0 +1,160 @@
+//! Frees what no kept version needs.
+//!
+//! The log keeps every version from one checkpoint on, the latest that is older than the retention.
+//! A file goes with the commit that removed it. So every version in the log can be read, nothing
+//! needs remembering between runs, and a file that was never committed, such as a prepared
+//! transaction's, is never touched.
+
+use std::io::ErrorKind;
+use std::ops::RangeInclusive;
+use std::path::{Component, Path};
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashSet;
+
+use super::DeltaLog;
+use super::actions::Add;
+use super::deletion_vector::is_own_file_name;
+use super::log_folder::{DRAFT_PREFIX, LOG_FOLDER, checkpoint_name, commit_name};
+use crate::data_file::is_data_file_name;
+use crate::upkeep::Pacer;
+use crate::{TableError, TableFolder};
+
+/// Runs beside commits.
+pub(crate) struct Vacuum {
+    folder: TableFolder,
+    /// The commits to read.
+    versions: RangeInclusive<u64>,
+    work: Work,
+}
+
+enum Work {
+    /// Forgets the versions before the last one, which has a checkpoint.
+    Expire { checkpoints: Vec<u64>, live: HashSet<String> },
+    /// Removes those of these files that no commit has had.
+    Sweep(HashSet<String>),
+}
+
+/// Another program may name a file by its full path.
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl DeltaLog {
+    fn live_names(&self) -> HashSet<String> {
+        let paths = self.files.iter().flat_map(|(_, file)| file.add.files_named());
+        paths.map(|path| last_part(&path).to_owned()).collect()
+    }
+
+    /// Finds what a crash may have left: our files that neither the latest version nor `staged`
+    /// names. Nothing may be writing to the table.
+    pub(crate) fn plan_sweep(&self, staged: &[Add]) -> Result<Option<Vacuum>, TableError> {
+        let drafts =
+            self.folder.list(LOG_FOLDER)?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
+        drafts.for_each(|name| self.folder.discard(format!("{LOG_FOLDER}/{name}")));
+        let mut needed = self.live_names();
+        needed.extend(staged.iter().map(|add| add.path.clone()));
+        let mut suspects = self.folder.list("")?;
+        suspects.retain(|name| {
+            (is_data_file_name(name) || is_own_file_name(name)) && !needed.contains(name)
+        });
+        Ok((!suspects.is_empty()).then(|| Vacuum {
+            folder: self.folder.clone(),
+            versions: self.oldest_version..=self.version,
+            work: Work::Sweep(suspects.into_iter().collect()),
+        }))
+    }
+
+    /// Whether every version but the latest is gone.
+    pub(crate) fn is_vacuumed(&self) -> bool {
+        self.oldest_version == self.version
+    }
+
+    /// The vacuum that is due, if one is. A quiet table gets the checkpoint that one will need.
+    pub(crate) fn plan_vacuum(
+        &mut self,
+        retention: Duration,
+    ) -> Result<Option<Vacuum>, TableError> {
+        let now = SystemTime::now();
+        let age = |time: SystemTime| now.duration_since(time).unwrap_or_default();
+        if self.unchecked_since.is_some_and(|since| age(since) >= retention / 8) {
+            self.write_checkpoint()?;
+        }
+        // Waiting a little longer lets one vacuum do the work of many.
+        let first = self.checkpoints.iter().find(|&&(version, _)| version > self.oldest_version);
+        if first.is_none_or(|&(_, written)| age(written) < retention + retention / 16) {
+            return Ok(None);
+        }
+        let expired =
+            self.checkpoints.iter().take_while(|&&(_, written)| age(written) >= retention);
+        let mut checkpoints: Vec<_> = expired.map(|&(version, _)| version).collect();
+        Ok(checkpoints.pop().filter(|&kept| kept > self.oldest_version).map(|kept| Vacuum {
+            folder: self.folder.clone(),
+            versions: self.oldest_version..=kept,
+            work: Work::Expire { checkpoints, live: self.live_names() },
+        }))
+    }
+
+    /// A vacuum has left `oldest_version` the oldest.
+    pub(crate) fn handle_vacuumed(&mut self, oldest_version: u64) {
+        self.oldest_version = self.oldest_version.max(oldest_version);
+        self.checkpoints.retain(|&(version, _)| version >= oldest_version);
+    }
+}
+
+impl Vacuum {
+    /// Returns the oldest version that is left.
+    pub fn run(self, pacer: &mut Pacer<'_>) -> Result<u64, TableError> {
+        let Self { folder, versions, work } = self;
+        let (first, last) = (*versions.start(), *versions.end());
+        match work {
+            Work::Sweep(mut suspects) => {
+                for version in versions {
+                    for path in removed_by(&folder, version)? {
+                        suspects.remove(last_part(&path));
+                    }
+                    pacer.step()?;
+                }
+                suspects.iter().for_each(|name| folder.discard(name));
+                Ok(first)
+            }
+            Work::Expire { checkpoints, mut live } => {
+                // Files share the file of their vectors, and a restore brings old files back.
+                folder.read_checkpoint(last, |action| {
+                    let paths = action.add.iter().flat_map(Add::files_named);
+                    live.extend(paths.map(|path| last_part(&path).to_owned()));
+                })?;
+                let is_inside = |path: &str| {
+                    Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+                };
+                checkpoints
+                    .into_iter()
+                    .for_each(|version| folder.discard(checkpoint_name(version)));
+                for version in versions {
+                    let garbage = removed_by(&folder, version)?.into_iter();
+                    garbage
+                        .filter(|path| is_inside(path) && !live.contains(last_part(path)))
+                        .for_each(|path| folder.discard(path));
+                    if version < last {
+                        folder.discard(commit_name(version));
+                    }
+                    pacer.step()?;
+                }
+                Ok(last)
+            }
+        }
+    }
+}
+
+/// None for a commit that has been cleaned up already.
+fn removed_by(folder: &TableFolder, version: u64) -> Result<HashSet<String>, TableError> {
+    let actions = match folder.read_commit(version) {
+        Err(TableError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+        actions => actions?,
+    };
+    Ok(actions
+        .iter()
+        .flat_map(|action| &action.remove)
+        .flat_map(|each| each.files_named())
+        .collect())
+}

@@ -1,0 +1,163 @@
+//! The key index: a hash table for each slot, in memory, rebuilt from the files at each start.
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry as Found;
+use millrace_core::Slot;
+use millrace_schema::TableSpec;
+
+use super::{KeyHash, hashes_of};
+use crate::files::{Files, Location};
+use crate::reader::{Reader, live_row_numbers};
+use crate::{TableError, TableFolder};
+
+/// The most memory that a key takes, however long it is: an entry and its control byte, in a hash
+/// table that has just doubled and so is 7/16 full.
+pub const BYTES_PER_KEY: usize = (size_of::<Entry>() + 1) * 16 / 7;
+
+type Tag = [u32; 3];
+
+struct Entry {
+    tag: Tag,
+    location: Location,
+}
+
+fn tag_of(key: KeyHash) -> Tag {
+    [0, 32, 64].map(|shift| (key.0 >> shift) as u32)
+}
+
+fn hash_of(tag: &Tag) -> u64 {
+    u64::from(tag[0]) | u64::from(tag[1]) << 32
+}
+
+fn rehash(entry: &Entry) -> u64 {
+    hash_of(&entry.tag)
+}
+
+/// Has no slots, and takes no memory, until it is first used.
+#[derive(Default)]
+pub(crate) struct KeyIndex {
+    slots: Vec<HashTable<Entry>>,
+}
+
+/// Some slots of an index, which one thread can change beside the others.
+pub(crate) struct Bucket<'a> {
+    first_slot: usize,
+    slots: &'a mut [HashTable<Entry>],
+}
+
+impl KeyIndex {
+    /// Reads the keys of `files`, which are of the schema `version`.
+    pub fn build(
+        folder: &TableFolder,
+        table: &TableSpec,
+        version: u32,
+        files: &Files,
+    ) -> Result<Self, TableError> {
+        let (mut index, columns) =
+            (Self::default(), table.key_columns().cloned().collect::<Vec<_>>());
+        if columns.is_empty() || files.len() == 0 {
+            return Ok(index);
+        }
+        let rows: u64 = files.iter().map(|(_, file)| file.live_rows()).sum();
+        let mut all = index.whole();
+        all.slots.iter_mut().for_each(|slot| slot.reserve(rows as usize / Slot::COUNT, rehash));
+        for (id, file) in files.iter() {
+            let mut numbers = live_row_numbers(file)?;
+            for batch in Reader::new(folder, &columns, version).live_rows(file)? {
+                let mut keys = hashes_of(table, &batch?)?.into_iter().zip(&mut numbers);
+                if keys.any(|(key, row)| all.insert(key, Location { file: id, row }).is_some()) {
+                    let cause = "another program has added a row whose key the table had already; \
+                                 undo its commit, or delete one of the two rows with it";
+                    return Err(TableError::unusable(&folder.path(&file.add.path), cause));
+                }
+            }
+        }
+        Ok(index)
+    }
+
+    /// Divides all slots among this many buckets.
+    pub fn buckets(&mut self, count: usize) -> Vec<Bucket<'_>> {
+        self.slots.resize_with(Slot::COUNT, HashTable::new);
+        let mut rest = &mut self.slots[..];
+        let start = |bucket| bucket * Slot::COUNT / count;
+        let bucket = |at| {
+            let slots = rest.split_off_mut(..start(at + 1) - start(at)).unwrap_or_default();
+            Bucket { first_slot: start(at), slots }
+        };
+        (0..count).map(bucket).collect()
+    }
+
+    pub fn whole(&mut self) -> Bucket<'_> {
+        self.buckets(1).remove(0)
+    }
+
+    /// Forgets the keys whose rows `files` no longer have.
+    pub fn retain_live(&mut self, files: &Files) {
+        let is_live =
+            |Location { file, row }| files.get(file).is_some_and(|file| !file.mask.contains(row));
+        self.slots.iter_mut().for_each(|slot| slot.retain(|entry| is_live(entry.location)));
+    }
+
+    /// Gives back the memory that deletes have freed.
+    pub fn shrink(&mut self) {
+        let is_sparse = |slot: &&mut HashTable<Entry>| 16 * slot.len() < 7 * slot.num_buckets();
+        self.slots.iter_mut().filter(is_sparse).for_each(|slot| slot.shrink_to_fit(rehash));
+    }
+
+    #[cfg(test)]
+    pub fn memory_size(&self) -> usize {
+        self.slots.iter().map(HashTable::allocation_size).sum()
+    }
+}
+
+impl Bucket<'_> {
+    pub fn has(&self, key: KeyHash) -> bool {
+        key.slot().wrapping_sub(self.first_slot) < self.slots.len()
+    }
+
+    pub fn get(&self, key: KeyHash) -> Option<Location> {
+        let (tag, slot) = (tag_of(key), &self.slots[key.slot() - self.first_slot]);
+        slot.find(hash_of(&tag), |entry| entry.tag == tag).map(|entry| entry.location)
+    }
+
+    /// Returns where the key's row was.
+    pub fn insert(&mut self, key: KeyHash, location: Location) -> Option<Location> {
+        let (tag, slot) = (tag_of(key), &mut self.slots[key.slot() - self.first_slot]);
+        match slot.entry(hash_of(&tag), |entry| entry.tag == tag, rehash) {
+            Found::Occupied(mut found) => {
+                Some(std::mem::replace(&mut found.get_mut().location, location))
+            }
+            Found::Vacant(place) => {
+                place.insert(Entry { tag, location });
+                None
+            }
+        }
+    }
+
+    pub fn remove(&mut self, key: KeyHash) -> Option<Location> {
+        let (tag, slot) = (tag_of(key), &mut self.slots[key.slot() - self.first_slot]);
+        let found = slot.find_entry(hash_of(&tag), |entry| entry.tag == tag).ok()?;
+        Some(found.remove().0.location)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_follows_the_keys_as_they_come_and_go() {
+        let (mut index, mut random) = (KeyIndex::default(), fastrand::Rng::with_seed(1));
+        let (mut keys, location) =
+            (Vec::new(), Location { file: Files::default().new_id(), row: 0 });
+        for count in [10_000, 118_000, 230_000, 500_000, 210_000, 5000] {
+            let mut all = index.whole();
+            keys.resize_with(count.max(keys.len()), || KeyHash(random.u128(..)));
+            keys.iter().for_each(|&key| _ = all.insert(key, location));
+            assert!(keys.drain(count..).all(|key| all.remove(key).is_some()));
+            index.shrink();
+            assert!(index.memory_size() <= 48 * count + 64 * Slot::COUNT, "{count} keys");
+        }
+        assert_eq!(BYTES_PER_KEY, 48);
+    }
+}

@@ -1,0 +1,143 @@
+//! Applies a batch to a table that has a key or partitions.
+//!
+//! Mutations are taken a *window* at a time, so memory does not depend on the size of the batch.
+//! Each bucket applies its share of a window on a thread of its own, to its own slots of the index
+//! and its own files.
+
+mod lane;
+mod resolve;
+
+use std::collections::BTreeMap;
+
+use arrow_array::RecordBatch;
+use millrace_decode::WriteMode;
+use millrace_schema::Table;
+use roaring::RoaringBitmap;
+
+use self::lane::{Lane, Step};
+use crate::files::{FileId, Files};
+use crate::keys::{KeyIndex, hashes_of};
+use crate::writer::TableWriter;
+use crate::{Mutation, TableError, TableFolder, batch_size};
+
+const WINDOW_SIZE: usize = 8 << 20;
+/// Less is not worth a thread and a file of its own.
+const LANE_SIZE_MIN: usize = 512 << 10;
+/// What a row takes besides its values while it is merged: its hash, and its old and new places.
+const ROW_OVERHEAD: usize = 32;
+
+/// After an error, the files and the index are of no further use.
+pub(crate) struct Merge<'a> {
+    folder: &'a TableFolder,
+    table: &'a Table,
+    files: &'a mut Files,
+    index: &'a mut KeyIndex,
+    buckets: usize,
+    window: Vec<Step>,
+    window_size: usize,
+    /// One for each bucket that has had work.
+    writers: Vec<TableWriter<'a>>,
+    /// They may be of files that are still open.
+    masks: BTreeMap<FileId, RoaringBitmap>,
+}
+
+impl<'a> Merge<'a> {
+    /// `files` are of the table's present schema version.
+    pub fn new(
+        folder: &'a TableFolder,
+        table: &'a Table,
+        files: &'a mut Files,
+        index: &'a mut KeyIndex,
+        buckets: usize,
+    ) -> Self {
+        let (window, window_size, writers, masks) = Default::default();
+        Self { folder, table, files, index, buckets, window, window_size, writers, masks }
+    }
+
+    pub fn push(&mut self, mutation: Mutation) -> Result<(), TableError> {
+        let hashes = |rows: &RecordBatch| hashes_of(&self.table.spec, rows);
+        let (step, rows) = match mutation {
+            Mutation::Append(rows) => (Step::Append(rows.clone()), rows),
+            Mutation::Upsert { rows, mode } => {
+                (Step::Upsert { keys: hashes(&rows)?, rows: rows.clone(), mode }, rows)
+            }
+            Mutation::Delete(keys) => (Step::Delete(hashes(&keys)?), keys),
+            Mutation::Staged { .. } => unreachable!("only plain tables have parts"),
+        };
+        self.window.push(step);
+        // A small batch's arrays take more than its values.
+        self.window_size +=
+            batch_size(&rows) + ROW_OVERHEAD * rows.num_rows() + 256 * rows.num_columns();
+        if self.window_size >= WINDOW_SIZE { self.apply_window() } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> Result<(), TableError> {
+        self.apply_window()?;
+        self.end_files()?;
+        self.masks.iter().for_each(|(&file, rows)| self.files.mask(file, rows));
+        Ok(())
+    }
+
+    fn end_files(&mut self) -> Result<(), TableError> {
+        in_parallel(self.writers.iter_mut().collect(), TableWriter::end_file)?;
+        self.writers.iter_mut().for_each(|writer| writer.hand_over(self.files));
+        Ok(())
+    }
+
+    fn apply_window(&mut self) -> Result<(), TableError> {
+        let count = (std::mem::take(&mut self.window_size) / LANE_SIZE_MIN).clamp(1, self.buckets);
+        let (steps, folder, table) = (std::mem::take(&mut self.window), self.folder, self.table);
+        let reads = |step: &Step| matches!(step, Step::Upsert { mode, .. } if *mode != WriteMode::default());
+        let needs_stored_rows = steps.iter().any(reads);
+        if needs_stored_rows {
+            // Those of earlier windows must be readable.
+            self.end_files()?;
+        }
+        self.writers
+            .resize_with(count.max(self.writers.len()), || TableWriter::new(folder, &table.spec));
+        let (files, is_keyed) = (&*self.files, table.spec.layout.is_keyed());
+        let mut buckets = if is_keyed { self.index.buckets(count) } else { Vec::new() }.into_iter();
+        let lanes = self.writers.iter_mut().take(count).enumerate().map(|(place, writer)| Lane {
+            folder,
+            table,
+            files,
+            writer,
+            bucket: buckets.next(),
+            share: (place, count),
+            replaced: Vec::new(),
+        });
+        for mut replaced in
+            in_parallel(lanes.collect(), |lane| lane.apply(&steps, needs_stored_rows))?
+        {
+            replaced.sort_unstable();
+            for run in replaced.chunk_by(|left, right| left.file == right.file) {
+                let rows = RoaringBitmap::from_sorted_iter(run.iter().map(|location| location.row));
+                *self.masks.entry(run[0].file).or_default() |=
+                    rows.expect("a row is replaced only once");
+            }
+        }
+        self.writers.iter_mut().for_each(|writer| writer.hand_over(self.files));
+        Ok(())
+    }
+}
+
+/// Starts a thread for each item but one, as far as threads can be had. Results come in any order.
+fn in_parallel<T: Send, R: Send>(
+    mut items: Vec<T>,
+    work: impl Fn(T) -> Result<R, TableError> + Sync,
+) -> Result<Vec<R>, TableError> {
+    let helper_count = items.len().saturating_sub(1);
+    let queue = std::sync::Mutex::new(&mut items);
+    let next = || queue.lock().unwrap_or_else(std::sync::PoisonError::into_inner).pop();
+    let drain = || std::iter::from_fn(next).map(&work).collect::<Vec<_>>();
+    std::thread::scope(|scope| {
+        let spawn =
+            |_| std::thread::Builder::new().name("bucket".into()).spawn_scoped(scope, drain).ok();
+        let helpers: Vec<_> = (0..helper_count).filter_map(spawn).collect();
+        let own = drain();
+        let join = |helper: std::thread::ScopedJoinHandle<'_, _>| {
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        own.into_iter().chain(helpers.into_iter().flat_map(join)).collect()
+    })
+}

@@ -1,0 +1,198 @@
+//! The one writer of a Delta table.
+
+mod delete;
+
+use std::sync::Arc;
+
+use millrace_core::Stamp;
+use millrace_schema::Table;
+
+use crate::delta::{Operation, Vacuum};
+use crate::files::LiveFile;
+use crate::keys::KeyIndex;
+use crate::merge::Merge;
+use crate::reader::count_rows;
+use crate::upkeep::{Pacer, Rewrite, Rewritten, pack};
+use crate::{Add, DeltaLog, Mutation, TableError, TableFolder};
+
+/// A table's log, with the index of its keys.
+///
+/// After any error, drop it and open the table again: a commit may or may not have landed, and
+/// [`DeltaLog::position`] then tells which.
+pub struct DeltaTable {
+    pub(crate) log: DeltaLog,
+    pub(crate) index: KeyIndex,
+    /// Files that are ready for an `ALTER TABLE` which has yet to be committed.
+    pub(crate) converted: Vec<Rewritten>,
+    pub(crate) sweep: Option<Vacuum>,
+    /// The version at which the last routine chore was planned.
+    pub(crate) planned_at: u64,
+}
+
+impl DeltaTable {
+    /// Reads the log, and the keys of all rows.
+    pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
+        let log = DeltaLog::open(folder, table)?;
+        let index = KeyIndex::build(folder, &table.spec, log.schema_version(), &log.files)?;
+        Ok(Self { planned_at: log.version(), log, index, converted: Vec::new(), sweep: None })
+    }
+
+    /// The latest version.
+    pub fn log(&self) -> &DeltaLog {
+        &self.log
+    }
+
+    /// Has a coming chore remove our files that were never committed, except `staged`. Nothing may
+    /// be writing to the table.
+    pub fn look_for_orphans(&mut self, staged: &[Add]) -> Result<(), TableError> {
+        self.log.plan_sweep(staged).map(|sweep| self.sweep = sweep)
+    }
+
+    /// Makes one version of the mutations, the position and any change to the table's definition.
+    /// Up to `buckets` threads share the work.
+    pub fn commit<E: From<TableError>>(
+        &mut self,
+        table: &Arc<Table>,
+        position: Stamp,
+        buckets: usize,
+        mutations: impl Iterator<Item = Result<Mutation, E>>,
+    ) -> Result<(), E> {
+        self.convert_files(table)?;
+        let (folder, mut staged) = (self.log.folder.clone(), Vec::new());
+        let mut merge = Merge::new(&folder, table, &mut self.log.files, &mut self.index, buckets);
+        for mutation in mutations {
+            match mutation? {
+                Mutation::Staged { part, schema_version } => staged.push((part, schema_version)),
+                other => merge.push(other)?,
+            }
+        }
+        merge.finish()?;
+        let mut outdated = Vec::new();
+        for (part, schema_version) in staged {
+            self.add_part(table, &part, schema_version, &mut outdated)?;
+        }
+        let operation =
+            if table.spec.layout.is_keyed() { Operation::Merge } else { Operation::Append };
+        self.commit_files(table, operation, Some(position))?;
+        outdated.iter().for_each(|name| folder.discard(name));
+        Ok(())
+    }
+
+    /// A part is a JSON array of `add` actions. Its files that had to be converted join `outdated`.
+    fn add_part(
+        &mut self,
+        table: &Arc<Table>,
+        part: &[u8],
+        version: u32,
+        outdated: &mut Vec<String>,
+    ) -> Result<(), TableError> {
+        let folder = self.log.folder.clone();
+        let adds = serde_json::from_slice::<Vec<Add>>(part);
+        for add in adds.map_err(|error| TableError::unusable(&folder.path(""), error))? {
+            // A commit that names a missing file would make the whole table unreadable.
+            folder.at(&add.path, |path| path.metadata())?;
+            let (rows, id) = (count_rows(&folder, &add)?, self.log.files.new_id());
+            if version >= table.oldest_compatible_version {
+                self.log.files.add_staged(id, LiveFile::new(add, rows));
+                continue;
+            }
+            outdated.push(add.path.clone());
+            let rewritten = self
+                .rewrite(table, version, vec![LiveFile::new(add, rows)])
+                .run(&mut Pacer::new(None))?;
+            rewritten.output.into_iter().for_each(|file| self.log.files.add(id, file));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rewrite(
+        &self,
+        table: &Arc<Table>,
+        version: u32,
+        inputs: Vec<LiveFile>,
+    ) -> Rewrite {
+        Rewrite { folder: self.log.folder.clone(), table: table.clone(), version, inputs }
+    }
+
+    fn rewrite_now(
+        &mut self,
+        table: &Arc<Table>,
+        version: u32,
+        inputs: Vec<LiveFile>,
+    ) -> Result<(), TableError> {
+        let rewritten = self.rewrite(table, version, inputs).run(&mut Pacer::new(None))?;
+        rewritten.install(&mut self.log.files, &mut self.index);
+        Ok(())
+    }
+
+    /// Brings all files to the table's schema version, for the next commit.
+    fn convert_files(&mut self, table: &Arc<Table>) -> Result<(), TableError> {
+        let version = self.log.schema_version();
+        if version >= table.oldest_compatible_version {
+            return Ok(());
+        }
+        // A wider key has another hash.
+        self.index = KeyIndex::default();
+        let first_new = self.log.files.new_id();
+        for rewritten in std::mem::take(&mut self.converted) {
+            if table.spec.columns.starts_with(&rewritten.plan.table.spec.columns) {
+                rewritten.install(&mut self.log.files, &mut self.index);
+            }
+        }
+        let mut old: Vec<_> =
+            self.log.files.iter().filter(|&(id, _)| id < first_new).map(|(_, file)| file).collect();
+        old.sort_by_key(|file| file.add.partition());
+        let partitions = old.chunk_by(|left, right| left.add.partition() == right.add.partition());
+        for inputs in partitions.flat_map(|files| pack(files.iter().copied())).collect::<Vec<_>>() {
+            self.rewrite_now(table, version, inputs)?;
+        }
+        self.index =
+            KeyIndex::build(&self.log.folder, &table.spec, table.schema_version, &self.log.files)?;
+        Ok(())
+    }
+
+    /// Takes in what other programs have committed.
+    pub(crate) fn refresh(&mut self, table: &Table) -> Result<(), TableError> {
+        if !self.log.is_current() || self.log.files.is_short_of_ids() {
+            self.index = KeyIndex::default();
+            *self = Self::open(&self.log.folder, table)?;
+        }
+        Ok(())
+    }
+
+    /// Commits the table's definition, if the log has an older one.
+    pub(crate) fn catch_up(&mut self, table: &Arc<Table>) -> Result<(), TableError> {
+        if self.log.schema_version() < table.schema_version {
+            self.commit::<TableError>(table, self.log.position(), 1, std::iter::empty())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn commit_if_changed(
+        &mut self,
+        table: &Arc<Table>,
+        operation: Operation,
+    ) -> Result<(), TableError> {
+        if self.log.files.has_changed() {
+            self.commit_files(table, operation, None)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn commit_files(
+        &mut self,
+        table: &Arc<Table>,
+        operation: Operation,
+        position: Option<Stamp>,
+    ) -> Result<(), TableError> {
+        // An append table stays open to readers that know nothing of deletion vectors.
+        if !self.log.takes_deletion_vectors() {
+            for file in self.log.files.newly_masked() {
+                self.rewrite_now(table, table.schema_version, vec![file])?;
+            }
+        }
+        self.index.shrink();
+        self.log.commit(table, operation, position)
+    }
+}

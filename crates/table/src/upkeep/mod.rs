@@ -1,0 +1,159 @@
+//! Keeps a table healthy: compaction, expiry of partitions, checkpoints and vacuum.
+//!
+//! The table's writer plans a [`Chore`], which then runs beside its commits, and takes back the
+//! outcome. A table has one chore at a time.
+
+mod pace;
+mod policy;
+mod rewrite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_schema::Table;
+
+pub use self::pace::Pace;
+pub(crate) use self::pace::Pacer;
+pub(crate) use self::policy::pack;
+pub(crate) use self::rewrite::{Rewrite, Rewritten};
+use crate::delta::{Operation, Vacuum, now_millis};
+use crate::files::LiveFile;
+use crate::partition::{oldest_live_period, period_of};
+use crate::{DeltaTable, TableError};
+
+/// A partition counts as quiet once it has had no new file for this long, or for the retention.
+const QUIET_AFTER: Duration = Duration::from_secs(300);
+/// A chore is holding up the next once so many commits have passed it.
+const COMMITS_PER_CHORE_MAX: u64 = 64;
+/// Reading less takes little time and memory.
+const HEAVY_SIZE_MIN: u64 = 1 << 20;
+
+/// Work that needs no hold on its table.
+pub struct Chore(Work);
+
+enum Work {
+    Rewrite(Rewrite),
+    Vacuum(Vacuum),
+}
+
+/// For [`DeltaTable::absorb`]. Dropping it removes what the chore wrote.
+pub struct ChoreOutcome(Outcome);
+
+enum Outcome {
+    Rewritten(Box<Rewritten>),
+    Vacuumed { oldest_version: u64 },
+}
+
+impl Chore {
+    /// Whether it takes as much memory as encoding a large batch does.
+    pub fn is_heavy(&self) -> bool {
+        let size = |inputs: &[LiveFile]| inputs.iter().map(|file| file.add.size).sum::<u64>();
+        matches!(&self.0, Work::Rewrite(rewrite) if size(&rewrite.inputs) >= HEAVY_SIZE_MIN)
+    }
+
+    /// Does the work. It changes nothing that a kept version needs.
+    pub fn run(self, pace: &Pace) -> Result<ChoreOutcome, TableError> {
+        let pacer = &mut Pacer::new(Some(pace));
+        Ok(ChoreOutcome(match self.0 {
+            Work::Rewrite(rewrite) => Outcome::Rewritten(rewrite.run(pacer)?.into()),
+            Work::Vacuum(vacuum) => Outcome::Vacuumed { oldest_version: vacuum.run(pacer)? },
+        }))
+    }
+}
+
+impl DeltaTable {
+    /// Writes a checkpoint, if one is due by the number of commits.
+    pub fn checkpoint_if_due(&mut self) -> Result<(), TableError> {
+        self.log.checkpoint_if_due()
+    }
+
+    /// Drops expired partitions, and returns the routine chore that is due next, if one is.
+    pub fn plan_chore(
+        &mut self,
+        table: &Arc<Table>,
+        retention: Duration,
+    ) -> Result<Option<Chore>, TableError> {
+        self.refresh(table)?;
+        self.planned_at = self.log.version();
+        let is_convertible = self.log.schema_version() >= table.oldest_compatible_version;
+        if is_convertible {
+            self.converted.clear();
+            self.expire_partitions(table)?;
+        }
+        if let Some(vacuum) = self
+            .sweep
+            .take()
+            .map_or_else(|| self.log.plan_vacuum(retention), |sweep| Ok(Some(sweep)))?
+        {
+            return Ok(Some(Chore(Work::Vacuum(vacuum))));
+        }
+        let quiet_since = now_millis() - QUIET_AFTER.min(retention).as_millis() as i64;
+        let due = self.log.files.by_partition().into_values().filter_map(|files| {
+            let is_quiet = files.iter().all(|file| file.add.modification_time < quiet_since);
+            Some((files.len(), policy::next_compaction(&files, is_quiet)?))
+        });
+        let group = due.max_by_key(|&(file_count, _)| file_count).filter(|_| is_convertible);
+        Ok(group.map(|(_, inputs)| self.chore(table, inputs)))
+    }
+
+    /// Whether no chore can fall due before the next commit.
+    pub fn is_at_rest(&self, table: &Table) -> bool {
+        self.log.is_vacuumed() && table.spec.properties.live_partitions().is_none()
+    }
+
+    /// Whether the writes are outrunning the chore that was planned last.
+    pub fn is_chore_overdue(&self) -> bool {
+        let totals = self.log.totals();
+        self.log.version() >= self.planned_at + COMMITS_PER_CHORE_MAX
+            || totals.masked_rows > totals.rows
+    }
+
+    /// The chores of `OPTIMIZE TABLE`.
+    pub fn plan_optimize(&mut self, table: &Arc<Table>) -> Result<Vec<Chore>, TableError> {
+        self.refresh(table)?;
+        let partitions = self.log.files.by_partition().into_values();
+        let groups = partitions.flat_map(|files| policy::full_compaction(&files));
+        Ok(groups.map(|inputs| self.chore(table, inputs)).collect())
+    }
+
+    /// Chores that convert the files ahead of an `ALTER TABLE`, whose commit then has only the files
+    /// left that came meanwhile.
+    pub fn plan_conversion(&mut self, altered: &Arc<Table>) -> Vec<Chore> {
+        self.converted.clear();
+        let partitions = self.log.files.by_partition().into_values();
+        partitions.flat_map(pack).map(|inputs| self.chore(altered, inputs)).collect()
+    }
+
+    fn chore(&self, table: &Arc<Table>, inputs: Vec<LiveFile>) -> Chore {
+        Chore(Work::Rewrite(self.rewrite(table, self.log.schema_version(), inputs)))
+    }
+
+    /// Commits what a chore has made, as no change to the data.
+    pub fn absorb(&mut self, table: &Arc<Table>, outcome: ChoreOutcome) -> Result<(), TableError> {
+        self.refresh(table)?;
+        match outcome.0 {
+            Outcome::Vacuumed { oldest_version } => self.log.handle_vacuumed(oldest_version),
+            Outcome::Rewritten(rewritten) if rewritten.plan.is_conversion() => {
+                self.converted.push(*rewritten)
+            }
+            Outcome::Rewritten(rewritten) => {
+                // Columns that the table has gained must be in the log before they are in a file.
+                self.catch_up(table)?;
+                rewritten.install(&mut self.log.files, &mut self.index);
+                self.commit_if_changed(table, Operation::Optimize)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn expire_partitions(&mut self, table: &Arc<Table>) -> Result<(), TableError> {
+        let names = self.log.files.iter().filter_map(|(_, file)| file.add.partition());
+        let Some(oldest) = oldest_live_period(&table.spec, names, now_millis() * 1000) else {
+            return Ok(());
+        };
+        let doomed = self.rows_of_partitions(table, |name| {
+            period_of(name).is_some_and(|period| *period < *oldest)
+        })?;
+        self.remove_rows(table, doomed).map(drop)
+    }
+}
