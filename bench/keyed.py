@@ -20,6 +20,8 @@ import shapes
 from figures import Figures
 
 BATCH_ROWS = 100_000
+# Until a checkpoint, its changes are only in its log and in memory.
+DUCKDB_CHECKPOINTS = {"DuckDB": "16MiB", "DuckDB, checkpoints 1 GB apart": "1GB"}
 COLUMNS = ", ".join(f"{name} {type}" for name, type in bulk.EVENTS.items())
 
 
@@ -98,11 +100,12 @@ def with_millrace(
         figures.add(f"{title}, bytes per stored row", "Millrace", int(size) / keys)
 
 
-def with_duckdb(events: pl.DataFrame, keys: int, count: int) -> float:
+def with_duckdb(events: pl.DataFrame, keys: int, count: int, checkpoint_after: str) -> float:
     """Delete plus insert, a transaction for each batch, without an index, which would be slower."""
     import duckdb
 
     connection = duckdb.connect("peer.duckdb", config={"threads": 1})
+    connection.execute(f"SET checkpoint_threshold = '{checkpoint_after}'")
     connection.execute(f"CREATE TABLE t ({COLUMNS})")
     for batch in batches(events, keys, None):
         connection.register("batch", batch).execute("INSERT INTO t FROM batch")
@@ -126,12 +129,13 @@ def measure_upserts(figures: Figures, rounds: int) -> None:
     for _ in range(rounds):
         # Enough to replace each row several times, so that compaction's share is all there.
         with_millrace(figures, "Upserts into 2 million", events, 2_000_000, 150)
-        with (
-            servers.scratch() as folder,
-            get_context("spawn").Pool(1, bulk.settle_in, [folder, servers.SERVER_CPU]) as process,
-        ):
-            rate = process.apply(with_duckdb, [events, 2_000_000, 150])
-        figures.add("Upserts into 2 million, rows/s", "DuckDB", rate)
+        for name, checkpoint_after in DUCKDB_CHECKPOINTS.items():
+            with (
+                servers.scratch() as folder,
+                get_context("spawn").Pool(1, bulk.settle_in, [folder, servers.SERVER_CPU]) as peer,
+            ):
+                rate = peer.apply(with_duckdb, [events, 2_000_000, 150, checkpoint_after])
+            figures.add("Upserts into 2 million, rows/s", name, rate)
         with_millrace(figures, "Upserts into 20 million", events, 20_000_000, 500)
 
 

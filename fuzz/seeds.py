@@ -71,7 +71,12 @@ SEEDS = {
         b"CREATE TABLE t (a DECIMAL(9,2) NOT NULL DEFAULT '1' COMMENT 'c', "
         b"b ARRAY<STRUCT<c MAP<INT,JSON>>>) "
         b"DUPLICATE KEY(a) PARTITION BY (a) PROPERTIES ('unknown_fields' = 'add'); SHOW TABLES"
-        b"; COMMIT PREPARED 1"
+        b"; COMMIT PREPARED 1",
+        b"CREATE TABLE t (a INT, b DATE) UNIQUE KEY(a) PARTITION BY date_trunc('year', b), a "
+        b"DISTRIBUTED BY HASH(a) BUCKETS 2 PROPERTIES ('partition_live_number' = '2')",
+        b"ALTER TABLE t ADD (x INT DEFAULT 1 FIRST), DROP e, RENAME COLUMN a TO y, "
+        b"MODIFY b BIGINT AFTER y, SET ('retention_seconds' = '5'); DELETE FROM t WHERE b IN (1); "
+        b"ALTER TABLE t DROP PARTITION p1; RENAME TABLE t TO u; TRUNCATE u; OPTIMIZE u",
     ],
 }
 

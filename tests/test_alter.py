@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -55,6 +56,29 @@ def test_a_load_under_way_survives_a_rename_of_its_table_and_column(node):
     node.must_load("db.t", body())
     assert with_polars(node.table_path("db.u"))["n"].sum() == 4000 * sum(range(1001))
     assert not data_files(node.table_path("db.t"))
+
+
+def test_alterations_that_overlap_each_other_and_loads_lose_nothing(node):
+    path = node.create("db.t", "(id INT, a0 INT, b0 INT) PROPERTIES ('unknown_fields' = 'add')")
+    node.must_load("db.t", "".join(f"{id}\t1\t2\n" for id in range(200_000)))
+
+    def rename(name):
+        for at in range(8):
+            node.sql(f"ALTER TABLE db.t RENAME COLUMN {name}{at} TO {name}{at + 1}")
+
+    with ThreadPoolExecutor() as threads:
+        renames = threads.map(rename, "ab")
+        added = [at for at in range(12) if node.ingest("db.t", [{f"new{at}": 3}])[0] == 200]
+        list(renames)
+    node.must_load("db.t", "")
+    sums = with_polars(path).drop("id").sum().row(0)
+    assert sums == (200_000, 400_000, *[3] * len(added))
+
+
+def test_a_default_that_old_rows_could_not_take_is_refused(node):
+    node.create("db.t", "(id INT)")
+    reply = node.try_sql("ALTER TABLE db.t ADD c INT DEFAULT 'x', MODIFY c INT DEFAULT 1")
+    assert "the DEFAULT of column c" in reply["Message"]
 
 
 def test_a_kill_at_any_step_of_a_statement_leaves_it_done_or_undone(unstarted, tmp_path):

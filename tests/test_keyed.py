@@ -9,7 +9,7 @@ import pytest
 from deltalake import DeltaTable
 from harness import ASYNC, JSON, wait_until
 from native import Connection
-from readers import READERS, agreed_rows, commits, live_files, with_chdb
+from readers import READERS, agreed_rows, column, commits, live_files, with_chdb
 
 KEYED = "(id INT, name STRING NOT NULL DEFAULT 'none', ver INT) PRIMARY KEY(id)"
 
@@ -40,6 +40,16 @@ def test_every_interface_upserts_and_deletes(node, tmp_path):
     assert sorted(agreed_rows(path)) == expected
     scanned = pl.read_csv(node.run("scan", "db.t", "--format", "csv").stdout.encode())
     assert sorted(scanned.rows()) == expected and node.metric("keys") == [8]
+
+
+def test_large_typed_loads_with_few_deletes(node):
+    path, ids = node.create("db.t", KEYED), pl.int_range(400_000, eager=True).alias("id")
+    frame = pl.DataFrame(ids).with_columns(name=pl.lit("x"), __op=pl.when(ids == 399_000).then(pl.lit("delete")))
+    frame.write_parquet(parquet := io.BytesIO())
+    for format, body in [("parquet", parquet.getvalue()), ("arrow", arrow(frame))]:
+        node.must_load("db.t", "399000\tx\t1")
+        node.must_load("db.t", body, format=format)
+        assert column(path, "id") == ids.filter(ids != 399_000).to_list()
 
 
 def test_composite_keys_are_told_apart_and_a_batch_condenses(node):
@@ -75,6 +85,7 @@ def test_masks_of_any_size_and_shape_are_read_alike(node):
         ("t", {"merge_condition": "must"}, "not a number or a time"),
         ("t", {"merge_type": "MERGE"}, "need each other"),
         ("log", {"partial_update": "true"}, "only primary key table support partial update"),
+        ("log", {"columns": "id, __DORIS_DELETE_SIGN__"}, "needs a primary key table"),
         ("log", {"columns": "id, __op"}, "__op needs a primary key table"),
     ],
 )
@@ -87,7 +98,8 @@ def test_what_cannot_be_applied_is_refused_before_it_is_logged(node, table, head
 
 
 def test_a_full_key_index_refuses_upserts_until_rows_are_deleted(unstarted):
-    node = unstarted.start(config="key_index_mib = 1\nadmission_wait_ms = 200")
+    config = "key_index_mib = 1\nadmission_wait_ms = 200"
+    node = unstarted.start(config=config)
     path, [room] = node.create("db.t", "(id INT PRIMARY KEY)"), node.metric("keys_max")
     assert room == 2**20 // 48
 
@@ -96,6 +108,8 @@ def test_a_full_key_index_refuses_upserts_until_rows_are_deleted(unstarted):
 
     node.transact("begin", "db.t", "held")
     node.transact("load", "db.t", "held", ids(room - 10))
+    node.kill()
+    node.start(config=config)
     assert "may fill the key index" in node.load("db.t", ids(room, room + 11))["Message"]
     node.transact("commit", "db.t", "held")
     node.must_load("db.t", ids(room - 10, room))

@@ -48,7 +48,8 @@ class Model:
         node.start(2, CONFIG).create(self.table, f"(k INT, s STRING, {columns}) {layout}")
 
     def definition(self, column):
-        return f"{column.name} {column.type} DEFAULT {'NULL' if column.default is None else column.default}"
+        default = "NULL" if column.default is None else column.default
+        return f"{column.name} {column.type} DEFAULT {default}"
 
     def new_name(self):
         return f"n{next(self.numbers)}"

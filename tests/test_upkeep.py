@@ -97,3 +97,17 @@ def test_another_programs_changes_to_a_keyed_table_are_kept_or_stop_it(node):
     DeltaTable(str(path)).delete("v = -1")
     wait_until(lambda: not node.table_status("db.t")["stalled"])
     assert agreed_rows(path) == [(0, 3), (2, 2), (3, 0), (7, 2)]
+
+
+def test_another_programs_settings_and_checkpoints_are_respected(node):
+    path = node.create("db.t", "(id INT, at TIMESTAMP)")
+    settings = {"delta.checkpoint.writeStatsAsStruct": "true", "delta.appendOnly": "true"}
+    node.must_load("db.t", "1\t2024-01-01")
+    DeltaTable(str(path)).alter.set_table_properties(settings)
+    DeltaTable(str(path)).create_checkpoint()
+    for statement in ["TRUNCATE db.t", "ALTER TABLE db.t DROP at"]:
+        assert "appendOnly" in node.try_sql(statement)["Message"]
+    node.sql("ALTER TABLE db.t ADD more INT")
+    node.must_load("db.t", "2\t2024-01-01\t0")
+    assert column(path, "id") == [1, 2]
+    assert settings.items() <= DeltaTable(str(path)).metadata().configuration.items()

@@ -17,6 +17,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         strict: flag(5),
         ..Options::new(Format::Json(json))
     };
-    let table = millrace_fuzz::table(["extra", "add", "refuse", "ignore"][usize::from(flags >> 6)]);
-    millrace_fuzz::decode_whole_and_split(&table, &options, body);
+    let policy = ["extra", "add", "refuse", "ignore"][usize::from(flags >> 6)];
+    for key in ["", "PRIMARY KEY(b)"] {
+        millrace_fuzz::decode_whole_and_split(&millrace_fuzz::table_with(key, policy), &options, body);
+    }
 });

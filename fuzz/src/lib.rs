@@ -1,13 +1,18 @@
 //! What the targets that decode a body share.
 
-use millrace_decode::{Columns, Decoder, Options};
+use millrace_decode::{Columns, Decoder, Options, logged_columns};
 use millrace_schema::{Statement, TableSpec};
 
 /// A table with every kind of column.
 pub fn table(unknown_fields: &str) -> TableSpec {
+    table_with("", unknown_fields)
+}
+
+/// The same, with a clause such as a key.
+pub fn table_with(clause: &str, unknown_fields: &str) -> TableSpec {
     let sql = format!(
         "CREATE TABLE d.t (a STRING, b INT, c DATETIME, d DECIMAL(9,2), e DOUBLE, f JSON, \
-         g ARRAY<STRUCT<a DATE, b MAP<INT,BOOLEAN>>>, h VARBINARY, i TIMESTAMP) \
+         g ARRAY<STRUCT<a DATE, b MAP<INT,BOOLEAN>>>, h VARBINARY, i TIMESTAMP) {clause} \
          PROPERTIES ('unknown_fields' = '{unknown_fields}')"
     );
     let Ok(Some(Statement::CreateTable { spec, .. })) =
@@ -40,7 +45,7 @@ fn decode(
         column.id.0 = id;
     }
     let block = decoder.take_block();
-    let mut applied = Columns::new(&[&table.columns[..], decoder.added_columns()].concat());
+    let mut applied = Columns::new(&[&logged_columns(table)[..], decoder.added_columns()].concat());
     applied.append_block(&block).expect("a block reads back");
     applied.take_batch().expect("decoded rows are valid Arrow");
     Some((block.into(), bad_lines))

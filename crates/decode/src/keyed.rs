@@ -45,10 +45,12 @@ fn is_delete(op: &[u8]) -> Option<bool> {
 
 /// Which rows are deletes, in a batch of a keyed table's [`logged_columns`].
 pub fn deletes_in(batch: &RecordBatch) -> BooleanBuffer {
-    let ops = batch[OP_NAME].as_string::<i32>();
+    let ops = &batch[OP_NAME];
+    // Only then may they be views.
     if ops.null_count() == ops.len() {
         return BooleanBuffer::new_unset(ops.len());
     }
+    let ops = ops.as_string::<i32>();
     ops.iter().map(|op| op.is_some_and(|op| is_delete(op.as_bytes()) == Some(true))).collect()
 }
 

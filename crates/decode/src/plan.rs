@@ -28,6 +28,7 @@ pub(crate) struct Plan {
     required: HashMap<ColumnId, &'static str>,
     /// Whether the request named the fields, rather than leaving that to the table or the body.
     pub has_named_fields: bool,
+    pub is_partial: bool,
     pub unknown_fields: UnknownFields,
     /// By the index of the table's column.
     pub computed: HashMap<usize, Expr>,
@@ -59,10 +60,11 @@ fn column_list(table: &TableSpec, options: &Options) -> Result<ColumnList, Decod
     let list = options.columns.as_deref().map(millrace_schema::parse_column_list).transpose();
     let mut list = list.map_err(refuse)?.unwrap_or_default();
     for name in list.fields.iter_mut().chain(list.computed.iter_mut().map(|(name, _)| name)) {
-        if table.layout.is_keyed() && name.eq_ignore_ascii_case(OP_ALIAS) {
+        if [OP_NAME, OP_ALIAS].iter().any(|op| name.eq_ignore_ascii_case(op)) {
+            if !table.layout.is_keyed() {
+                return Err(refuse(format_args!("{name} needs a primary key table")));
+            }
             *name = OP_NAME.into();
-        } else if !table.layout.is_keyed() && name.eq_ignore_ascii_case(OP_NAME) {
-            return Err(refuse("__op needs a primary key table"));
         }
     }
     if let Some(condition) = &options.delete_if {
@@ -105,6 +107,7 @@ impl Plan {
             unfed_columns: Vec::new(),
             required: required_columns(table, options),
             has_named_fields,
+            is_partial: options.is_partial,
             unknown_fields: if has_named_fields { UnknownFields::Ignore } else { policy },
             computed: HashMap::default(),
             filter,

@@ -17,7 +17,10 @@ pub fn check_column_name(name: &str) -> Result<(), String> {
             "a column's name is 1 to {COLUMN_NAME_LENGTH_MAX} bytes without control characters"
         ));
     }
-    if ["__op", "__row"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
+    if ["__op", "__row", "__DORIS_DELETE_SIGN__"]
+        .iter()
+        .any(|reserved| name.eq_ignore_ascii_case(reserved))
+    {
         return Err(format!("the column name {name} is reserved"));
     }
     Ok(())
@@ -111,6 +114,9 @@ impl Column {
 
     /// Whether this is its name, in any letter case.
     pub fn is_named(&self, name: &str) -> bool {
+        if self.name.is_ascii() && name.is_ascii() {
+            return self.name.eq_ignore_ascii_case(name);
+        }
         let lower_case = |name| str::chars(name).flat_map(char::to_lowercase);
         lower_case(&self.name).eq(lower_case(name))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use foldhash::HashMap;
 use roaring::RoaringBitmap;
 
 use crate::{Add, DataFile};
@@ -13,10 +14,17 @@ use crate::{Add, DataFile};
 pub(crate) struct FileId(u32);
 
 /// A row's place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Location {
     pub file: FileId,
     pub row: u32,
+}
+
+impl Location {
+    /// By file, and then by row.
+    pub fn sort_key(&self) -> u64 {
+        u64::from(self.file.0) << 32 | u64::from(self.row)
+    }
 }
 
 /// A clone is a snapshot, which work beside the commits can read.
@@ -77,6 +85,7 @@ impl<'a> FromIterator<&'a LiveFile> for Totals {
 #[derive(Default)]
 pub(crate) struct Files {
     live: BTreeMap<FileId, LiveFile>,
+    by_path: HashMap<String, FileId>,
     /// Those that have changed, each as the last commit left it, if that had it.
     changed: BTreeMap<FileId, Option<Arc<Add>>>,
     uncommitted: BTreeMap<FileId, DataFile>,
@@ -86,8 +95,28 @@ pub(crate) struct Files {
 impl Files {
     pub fn committed(all: Vec<LiveFile>) -> Self {
         let mut files = Self::default();
-        files.live = all.into_iter().map(|file| (files.new_id(), file)).collect();
+        all.into_iter().for_each(|file| files.insert(files.new_id(), file));
         files
+    }
+
+    fn insert(&mut self, id: FileId, file: LiveFile) {
+        self.by_path.insert(file.add.path.clone(), id);
+        self.live.insert(id, file);
+    }
+
+    /// Takes over the ids that an earlier version gave to files which have at most lost rows since.
+    /// Returns those of the others.
+    pub fn continue_from(&mut self, earlier: &Self) -> Vec<FileId> {
+        let next_id = earlier.next_id.load(Ordering::Relaxed).into();
+        let (all, mut new) =
+            (std::mem::replace(self, Self { next_id, ..Self::default() }), Vec::new());
+        for file in all.live.into_values() {
+            let known = earlier.find(&file).filter(|(_, before)| before.mask.is_subset(&file.mask));
+            let id = known.map_or_else(|| self.new_id(), |(id, _)| id);
+            new.extend(known.is_none().then_some(id));
+            self.insert(id, file);
+        }
+        new
     }
 
     pub fn new_id(&self) -> FileId {
@@ -112,6 +141,12 @@ impl Files {
         self.live.get(&id)
     }
 
+    /// What has become of the file that this is a snapshot of.
+    pub fn find(&self, snapshot: &LiveFile) -> Option<(FileId, &LiveFile)> {
+        let id = *self.by_path.get(&snapshot.add.path)?;
+        Some((id, &self.live[&id]))
+    }
+
     /// Each partition's files, oldest first.
     pub fn by_partition(&self) -> BTreeMap<Option<&str>, Vec<&LiveFile>> {
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
@@ -123,7 +158,7 @@ impl Files {
 
     /// Adds a file that stays on disk even if the commit fails.
     pub fn add_staged(&mut self, id: FileId, file: LiveFile) {
-        self.live.insert(id, file);
+        self.insert(id, file);
         self.changed.insert(id, None);
     }
 
@@ -144,6 +179,7 @@ impl Files {
 
     pub fn remove(&mut self, id: FileId) -> Option<LiveFile> {
         let file = self.live.remove(&id)?;
+        self.by_path.remove(&file.add.path);
         self.changed.entry(id).or_insert_with(|| Some(file.add.clone()));
         self.uncommitted.remove(&id);
         Some(file)

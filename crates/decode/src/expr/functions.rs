@@ -185,7 +185,7 @@ fn is_null(cell: &Cell<'_>) -> Result<bool, Stop> {
 }
 
 /// AND and OR: one operand that is `decisive` settles it, whatever the others are.
-fn decided_by<'a>(
+pub(super) fn decided_by<'a>(
     decisive: bool,
     operands: impl IntoIterator<Item = Result<bool, Stop>>,
 ) -> Cell<'a> {

@@ -4,6 +4,7 @@
 //! rows whose result needs it. So `id + 1` never rounds an id, and `IF(x = '', 0, x * 2)` works.
 
 mod functions;
+mod literals;
 mod numbers;
 mod strings;
 mod times;
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 use millrace_schema::{ColumnType, Expr};
 
 use self::functions::Function;
+use self::literals::Literals;
 pub(crate) use self::value::{Cell, Stop, text_for_column};
 use self::value::{Number, Value};
 use crate::value::Rules;
@@ -33,6 +35,7 @@ pub(crate) enum Program {
     Computed(usize),
     Call(Function, Vec<Program>),
     Cast(Box<Program>, ColumnType),
+    In(Box<Program>, Literals),
 }
 
 /// The columns of one step.
@@ -76,6 +79,11 @@ impl Program {
                 .ok_or_else(|| format!("there is no field {name}"))?,
             Expr::Cast(value, to) => Self::Cast(Self::compile(value, names)?.into(), to.clone()),
             Expr::Call(name, arguments) => {
+                if let ("in", [value, list @ ..]) = (name.as_str(), &arguments[..])
+                    && let Some(literals) = Literals::of(list)
+                {
+                    return Ok(Self::In(Self::compile(value, names)?.into(), literals));
+                }
                 let (counts, function) = functions::find(name)
                     .ok_or_else(|| format!("the function {name} is not supported"))?;
                 if !counts.contains(&arguments.len()) {
@@ -96,7 +104,7 @@ impl Program {
     pub fn size(&self) -> usize {
         match self {
             Self::Call(_, arguments) => 1 + arguments.iter().map(Self::size).sum::<usize>(),
-            Self::Cast(value, _) => 1 + value.size(),
+            Self::Cast(value, _) | Self::In(value, _) => 1 + value.size(),
             _ => 1,
         }
     }
@@ -110,6 +118,12 @@ impl Program {
             Self::Cast(value, to) => {
                 let values = value.evaluate(inputs);
                 inputs.each_row(|row| values[row].clone()?.cast(to, inputs.rules))
+            }
+            Self::In(value, literals) => {
+                let values = value.evaluate(inputs);
+                inputs.each_row(|row| {
+                    literals.has(values[row].as_ref().map_err(Stop::clone)?, inputs.rules)
+                })
             }
             Self::Call(function, arguments) => {
                 let columns: Vec<_> =

@@ -37,7 +37,9 @@ fn path_tree(paths: &str, plan: &Plan) -> Result<PathTree, String> {
     let paths: Vec<String> = serde_json::from_str(paths)
         .map_err(|error| format!("not a JSON array of strings: {error}"))?;
     let fields: Vec<_> = plan.fields.iter().filter(|field| field.is_positional).collect();
-    if !(1..=fields.len()).contains(&paths.len()) {
+    // A field without a path gets its default, which a partial update would write over stored values.
+    let count_min = if plan.is_partial { fields.len() } else { 1 };
+    if !(count_min..=fields.len()).contains(&paths.len()) {
         return Err(format!("there are {} paths for {} fields", paths.len(), fields.len()));
     }
     let mut tree = PathTree::default();

@@ -146,3 +146,15 @@ fn where_sees_the_columns_as_they_are_stored_and_spares_the_rows_it_leaves_out()
     ];
     assert_eq!(decoded.bad_rows, bad_rows);
 }
+
+#[test]
+fn a_list_of_literals_gives_what_its_comparisons_would() {
+    for value in ["n", "n * 1.0", "-2", "1e0", "true", "s", "empty", "missing", "date(t)"] {
+        for list in [["9007199254740993", "-2", "1"], ["'Héllo wörld'", "'2024-01-31'", "'1'"]] {
+            let spelled_out = list.map(|member| format!("{value} = {member}")).join(" OR ");
+            let [searched, compared] = [format!("{value} IN ({})", list.join(", ")), spelled_out]
+                .map(|expression| evaluate(&expression).split(',').next().map(str::to_owned));
+            assert_eq!(searched, compared, "{value} in {list:?}");
+        }
+    }
+}

@@ -55,8 +55,10 @@ fn a_partial_update_has_the_columns_that_the_request_or_the_body_names() {
         };
         assert_eq!(WriteMode::decode(encoded_mode(&decoder.take_block())), expected);
     }
+    let by_paths = JsonOptions { paths: Some(r#"["$.id"]"#.into()), ..JsonOptions::default() };
     for (options, cause) in [
         (json_options(), "must name its columns"),
+        (with_columns("id, n, at", Options::new(Format::Json(by_paths))), "1 paths for 3 fields"),
         (with_columns("id, at", json_options()), "it lacks n, which is NOT NULL"),
         (with_columns("n, at", json_options()), "it lacks id, which is in the key"),
         (with_columns("id, n", json_options()), "it lacks at, which is the merge_condition"),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_core::{LabelScope, TxnState};
-use millrace_decode::{AUTO_ADDED_COLUMNS_MAX, Predicate};
+use millrace_decode::{AUTO_ADDED_COLUMNS_MAX, Predicate, Upgrade};
 use millrace_schema::{Alteration, Column, ColumnDefinition, Selection, Table};
 
 use super::ddl::is_same_column;
@@ -87,6 +87,8 @@ impl Coordinator {
             self.context.pool.run(move || {
                 let altered = table.altered(&alterations, &now)?;
                 millrace_decode::check_defaults(&altered.spec)?;
+                // Rows of any earlier version may still come, and an applier cannot refuse them.
+                Upgrade::new(&altered.spec.columns, 0)?;
                 Ok::<_, SinkError>(Arc::new(altered))
             })
         };
@@ -100,8 +102,10 @@ impl Coordinator {
         let mut conversion = None;
         if planned.oldest_compatible_version > before.schema_version {
             let turn = conversion.insert(publisher.chores.take_hurried_turn().await);
-            let chores =
-                publisher.with_delta(move |delta, _| Ok(delta.plan_conversion(&planned))).await?;
+            let planned = alter(publisher.table()).await?;
+            let chores = publisher
+                .with_delta(move |delta, table| delta.plan_conversion(table, &planned))
+                .await?;
             self.run_chores(&publisher, turn, chores.unwrap_or_default()).await?;
         }
         let turn = self.ddl_turns.take().await;

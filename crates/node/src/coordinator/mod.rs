@@ -29,6 +29,7 @@ use millrace_wal::ArchiveUsage;
 
 pub(crate) use self::ddl::SqlOutput;
 use self::publisher::Publisher;
+use self::upkeep::HeavyChores;
 use crate::catalog::CatalogStore;
 use crate::context::Context;
 use crate::messages::{ToCoordinator, ToShard};
@@ -54,9 +55,9 @@ struct Coordinator {
     tables_by_tag: RefCell<HashMap<TableTag, Rc<Publisher>>>,
     /// Statements that change the catalog run one at a time.
     ddl_turns: Turns,
-    /// For large batches, and for large chores, which each take memory.
+    /// For large batches, which each take memory.
     merge_turns: Turns,
-    chore_turns: Turns,
+    heavy_chores: HeavyChores,
     /// So that many tables do not take a side thread each.
     planning_turns: Turns,
     schedule: RefCell<CutSchedule>,
@@ -75,7 +76,7 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         tables_by_tag: RefCell::default(),
         ddl_turns: Turns::new(1),
         merge_turns: Turns::new(context.memory.table_jobs),
-        chore_turns: Turns::new(context.memory.table_jobs),
+        heavy_chores: HeavyChores::new(context.memory.table_jobs),
         planning_turns: Turns::new(PLANNERS_MAX),
         schedule: RefCell::new(CutSchedule::new(context.config.cut_policy())),
         dispatcher: RefCell::new(Dispatcher::new(context.config.retry_policy())),

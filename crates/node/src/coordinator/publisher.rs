@@ -107,13 +107,13 @@ impl Publisher {
 
     /// Gives up the batch and the chore in flight, and waits until nothing touches the table.
     pub async fn retire(&self) {
+        self.set_summary(Summary::default());
         self.is_dropped.set(true);
+        self.chores.cancel();
         self.changed.notify();
-        self.chores.cancel().await;
-        self.changed.until(|| !self.is_publishing.get()).await;
+        self.changed.until(|| !self.is_publishing.get() && !self.chores.is_running.get()).await;
         let _turn = self.committer_turns.take().await;
         let committer = self.committer.take();
-        self.set_summary(Summary::default());
         self.context.pool.run(|| drop(committer)).await;
     }
 
@@ -135,7 +135,7 @@ impl Publisher {
 
     fn set_summary(&self, summary: Summary) {
         let before = self.summary.replace(summary);
-        if self.table.borrow().spec.layout.is_keyed() {
+        if self.table.borrow().spec.layout.is_keyed() && !self.is_dropped.get() {
             self.context.keys.handle_indexed(before.rows, summary.rows);
         }
     }

@@ -26,6 +26,7 @@ pub(super) struct Chores {
     /// Of the last turn.
     pace: RefCell<Arc<Pace>>,
     pub may_be_due: Cell<bool>,
+    pub is_running: Cell<bool>,
 }
 
 /// The right to run a table's chores. Dropping it, as the end of the node does, stops them.
@@ -36,7 +37,8 @@ pub(super) struct ChoreTurn {
 
 impl Default for Chores {
     fn default() -> Self {
-        Self { turns: Turns::new(1), pace: RefCell::default(), may_be_due: Cell::new(false) }
+        let (pace, may_be_due, is_running) = Default::default();
+        Self { turns: Turns::new(1), pace, may_be_due, is_running }
     }
 }
 
@@ -59,16 +61,39 @@ impl Chores {
         self.pace.borrow().hurry();
     }
 
-    /// Waits until the chore in flight has stopped.
-    pub async fn cancel(&self) {
+    pub fn cancel(&self) {
         self.pace.borrow().cancel();
-        self.turns.take().await;
     }
 }
 
 impl Drop for ChoreTurn {
     fn drop(&mut self) {
         self.pace.cancel();
+    }
+}
+
+/// The node's large chores, of which only a few run at once.
+pub(super) struct HeavyChores {
+    turns: Turns,
+    count_max: usize,
+    /// Of those that run or wait.
+    paces: RefCell<Vec<Arc<Pace>>>,
+}
+
+impl HeavyChores {
+    pub fn new(count_max: usize) -> Self {
+        Self { turns: Turns::new(count_max), count_max, paces: RefCell::default() }
+    }
+
+    /// No chore rests while another waits for it.
+    async fn run<T>(&self, pace: &Arc<Pace>, chore: impl Future<Output = T>) -> T {
+        if self.paces.borrow().len() >= self.count_max {
+            self.paces.borrow().iter().for_each(|ahead| ahead.hurry());
+        }
+        self.paces.borrow_mut().push(pace.clone());
+        let outcome = self.turns.run(CHORE_TURN_LENGTH_MAX, chore).await;
+        self.paces.borrow_mut().retain(|other| !Arc::ptr_eq(other, pace));
+        outcome
     }
 }
 
@@ -158,12 +183,18 @@ impl Coordinator {
     ) -> Result<(), SinkError> {
         for chore in chores {
             let (is_heavy, pace) = (chore.is_heavy(), turn.pace.clone());
-            let run = async { self.context.pool.run(move || chore.run(&pace)).await };
-            let outcome = if is_heavy {
-                self.chore_turns.run(CHORE_TURN_LENGTH_MAX, run).await?
-            } else {
-                run.await?
+            let run = async {
+                if publisher.is_dropped.get() {
+                    return Err(TableError::Cancelled);
+                }
+                publisher.chores.is_running.set(true);
+                let outcome = self.context.pool.run(move || chore.run(&pace)).await;
+                publisher.chores.is_running.set(false);
+                publisher.changed.notify();
+                outcome
             };
+            let outcome =
+                if is_heavy { self.heavy_chores.run(&turn.pace, run).await? } else { run.await? };
             publisher.with_delta(|delta, table| delta.absorb(table, outcome)).await?;
         }
         Ok(())

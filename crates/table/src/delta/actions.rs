@@ -163,7 +163,8 @@ impl Add {
 
     /// The bounds may now be those of masked rows.
     pub(super) fn mask(&mut self, vector: DeletionVector, rows: u64) {
-        if self.deletion_vector.replace(vector).is_none() {
+        self.deletion_vector = Some(vector);
+        if !self.stats.as_ref().is_some_and(|stats| stats.ends_with(r#""tightBounds":false}"#)) {
             let mut stats = self.parsed_stats();
             stats
                 .extend([("numRecords".into(), rows.into()), ("tightBounds".into(), false.into())]);

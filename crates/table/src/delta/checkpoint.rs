@@ -8,7 +8,8 @@ use arrow_json::reader::Decoder;
 use arrow_json::{LineDelimitedWriter, ReaderBuilder};
 use arrow_schema::{DataType, Field, Schema};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
@@ -118,7 +119,15 @@ pub(super) fn read(
     path: &Path,
     mut visit: impl FnMut(Action),
 ) -> Result<(), TableError> {
-    let batches = ParquetRecordBatchReader::try_new(file, BATCH_ROWS);
+    let batches = ParquetRecordBatchReaderBuilder::try_new(file).and_then(|builder| {
+        // `stats_parsed` and its like repeat other fields, in types that need not convert.
+        let leaves = builder.parquet_schema().columns().iter().enumerate();
+        let wanted = leaves.filter(|(_, leaf)| {
+            leaf.path().parts().get(1).is_none_or(|name| !name.ends_with("_parsed"))
+        });
+        let projection = ProjectionMask::leaves(builder.parquet_schema(), wanted.map(|(at, _)| at));
+        builder.with_projection(projection).with_batch_size(BATCH_ROWS).build()
+    });
     for batch in batches.map_err(|error| TableError::unusable(path, error))? {
         // By way of JSON, the same structs read another writer's checkpoint, whatever its columns.
         let mut lines = LineDelimitedWriter::new(Vec::new());

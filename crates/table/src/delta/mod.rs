@@ -84,9 +84,13 @@ impl DeltaLog {
         let (commits, checkpoints) = folder.list_log()?;
         let checkpoint = checkpoints.last().copied();
         let version = commits.last().copied().max(checkpoint).unwrap_or(0);
-        let mut replay = Replay::run(folder, checkpoint, version)?;
-
         let unusable = |cause| TableError::unusable(&folder.path(LOG_FOLDER), cause);
+        if checkpoint.is_none() && commits.first().is_some_and(|&first| first > 0) {
+            return Err(unusable(
+                "its first commits are gone, and it has no checkpoint in a single file",
+            ));
+        }
+        let mut replay = Replay::run(folder, checkpoint, version)?;
         let metadata = replay.metadata.take().filter(|found| found.id == table.id.to_string());
         let metadata = metadata.ok_or_else(|| unusable("this is the log of another table"))?;
         if !metadata.fits(table) {
@@ -159,6 +163,16 @@ impl DeltaLog {
         self.protocol.takes_deletion_vectors(&self.metadata)
     }
 
+    /// Fails if rows may only be added.
+    pub(crate) fn check_may_remove(&self) -> Result<(), TableError> {
+        let cause = "another program set delta.appendOnly, so no row can be removed or replaced";
+        if self.metadata.is_append_only() {
+            Err(TableError::unusable(&self.folder.path(LOG_FOLDER), cause))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether no other program has committed since it was read.
     pub(crate) fn is_current(&self) -> bool {
         // If one has gone on and cleaned up, the next version is free but in the past.
@@ -184,10 +198,8 @@ impl DeltaLog {
         }
         let (data_change, only_adds) =
             (operation != Operation::Optimize, self.files.has_only_added());
-        if data_change && !only_adds && self.metadata.is_append_only() {
-            return Err(unusable(
-                "another program set delta.appendOnly, so no row can be replaced",
-            ));
+        if data_change && !only_adds {
+            self.check_may_remove()?;
         }
         let mut actions =
             vec![Action::commit_info(operation, only_adds && operation == Operation::Append)];

@@ -130,7 +130,8 @@ impl Vacuum {
                 checkpoints
                     .into_iter()
                     .for_each(|version| folder.discard(checkpoint_name(version)));
-                for version in versions {
+                // The last goes first: once it is the oldest, no later vacuum may come for its files.
+                for version in std::iter::once(last).chain(first..last) {
                     let garbage = removed_by(&folder, version)?.into_iter();
                     garbage
                         .filter(|path| is_inside(path) && !live.contains(last_part(path)))

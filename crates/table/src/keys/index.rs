@@ -1,18 +1,22 @@
 //! The key index: a hash table for each slot, in memory, rebuilt from the files at each start.
 
+use std::hint::black_box;
+
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Found;
 use millrace_core::Slot;
 use millrace_schema::TableSpec;
 
 use super::{KeyHash, hashes_of};
-use crate::files::{Files, Location};
+use crate::files::{FileId, Files, LiveFile, Location};
 use crate::reader::{Reader, live_row_numbers};
 use crate::{TableError, TableFolder};
 
 /// The most memory that a key takes, however long it is: an entry and its control byte, in a hash
 /// table that has just doubled and so is 7/16 full.
 pub const BYTES_PER_KEY: usize = (size_of::<Entry>() + 1) * 16 / 7;
+
+const LOOKAHEAD: usize = 64;
 
 type Tag = [u32; 3];
 
@@ -53,26 +57,41 @@ impl KeyIndex {
         version: u32,
         files: &Files,
     ) -> Result<Self, TableError> {
-        let (mut index, columns) =
-            (Self::default(), table.key_columns().cloned().collect::<Vec<_>>());
-        if columns.is_empty() || files.len() == 0 {
-            return Ok(index);
+        let mut index = Self::default();
+        index.add_files(folder, table, version, files.iter().collect()).map(|()| index)
+    }
+
+    /// The same for further files.
+    pub fn add_files(
+        &mut self,
+        folder: &TableFolder,
+        table: &TableSpec,
+        version: u32,
+        files: Vec<(FileId, &LiveFile)>,
+    ) -> Result<(), TableError> {
+        let columns: Vec<_> = table.key_columns().cloned().collect();
+        if columns.is_empty() || files.is_empty() {
+            return Ok(());
         }
         let rows: u64 = files.iter().map(|(_, file)| file.live_rows()).sum();
-        let mut all = index.whole();
+        let mut all = self.whole();
         all.slots.iter_mut().for_each(|slot| slot.reserve(rows as usize / Slot::COUNT, rehash));
-        for (id, file) in files.iter() {
+        for (id, file) in files {
             let mut numbers = live_row_numbers(file)?;
             for batch in Reader::new(folder, &columns, version).live_rows(file)? {
-                let mut keys = hashes_of(table, &batch?)?.into_iter().zip(&mut numbers);
-                if keys.any(|(key, row)| all.insert(key, Location { file: id, row }).is_some()) {
+                let locations = numbers.by_ref().map(|row| Location { file: id, row });
+                let mut has_twin = false;
+                all.insert_all(hashes_of(table, &batch?)?.into_iter().zip(locations), |_| {
+                    has_twin = true
+                });
+                if has_twin {
                     let cause = "another program has added a row whose key the table had already; \
                                  undo its commit, or delete one of the two rows with it";
                     return Err(TableError::unusable(&folder.path(&file.add.path), cause));
                 }
             }
         }
-        Ok(index)
+        Ok(())
     }
 
     /// Divides all slots among this many buckets.
@@ -120,8 +139,33 @@ impl Bucket<'_> {
         slot.find(hash_of(&tag), |entry| entry.tag == tag).map(|entry| entry.location)
     }
 
-    /// Returns where the key's row was.
-    pub fn insert(&mut self, key: KeyHash, location: Location) -> Option<Location> {
+    /// `replaced` gets where each key's row was, if it had one.
+    pub fn insert_all(
+        &mut self,
+        mut entries: impl Iterator<Item = (KeyHash, Location)>,
+        mut replaced: impl FnMut(Location),
+    ) {
+        let mut chunk = Vec::with_capacity(LOOKAHEAD);
+        loop {
+            chunk.extend(entries.by_ref().take(LOOKAHEAD));
+            if chunk.is_empty() {
+                return;
+            }
+            // Nearly every key misses the cache twice. These reads depend on nothing, so they overlap.
+            let homes = || chunk.iter().map(|&(key, _)| self.home_of(key));
+            black_box(homes().flatten().count());
+            black_box(homes().flatten().fold(0, |sum, entry| sum ^ entry.tag[0]));
+            chunk.drain(..).filter_map(|(key, at)| self.insert(key, at)).for_each(&mut replaced);
+        }
+    }
+
+    /// The entry in the place where the search for this key starts.
+    fn home_of(&self, key: KeyHash) -> Option<&Entry> {
+        let slot = &self.slots[key.slot() - self.first_slot];
+        slot.get_bucket(key.0 as usize & (slot.num_buckets() - 1))
+    }
+
+    fn insert(&mut self, key: KeyHash, location: Location) -> Option<Location> {
         let (tag, slot) = (tag_of(key), &mut self.slots[key.slot() - self.first_slot]);
         match slot.entry(hash_of(&tag), |entry| entry.tag == tag, rehash) {
             Found::Occupied(mut found) => {

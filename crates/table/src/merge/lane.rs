@@ -109,9 +109,8 @@ impl Lane<'_, '_> {
             let keys = step.keys().iter();
             match step {
                 Step::Delete(_) => self.replaced.extend(keys.filter_map(|&key| bucket.remove(key))),
-                _ => self.replaced.extend(
-                    keys.zip(&mut locations).filter_map(|(&key, at)| bucket.insert(key, at)),
-                ),
+                _ => bucket
+                    .insert_all(keys.copied().zip(&mut locations), |at| self.replaced.push(at)),
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use millrace_schema::Table;
 use roaring::RoaringBitmap;
 
 use self::lane::{Lane, Step};
-use crate::files::{FileId, Files};
+use crate::files::{FileId, Files, Location};
 use crate::keys::{KeyIndex, hashes_of};
 use crate::writer::TableWriter;
 use crate::{Mutation, TableError, TableFolder, batch_size};
@@ -109,7 +109,7 @@ impl<'a> Merge<'a> {
         for mut replaced in
             in_parallel(lanes.collect(), |lane| lane.apply(&steps, needs_stored_rows))?
         {
-            replaced.sort_unstable();
+            replaced.sort_unstable_by_key(Location::sort_key);
             for run in replaced.chunk_by(|left, right| left.file == right.file) {
                 let rows = RoaringBitmap::from_sorted_iter(run.iter().map(|location| location.row));
                 *self.masks.entry(run[0].file).or_default() |=

@@ -49,7 +49,7 @@ pub(super) struct Resolution<'a> {
     files: &'a Files,
     upserts: Vec<&'a RecordBatch>,
     drafts: Vec<Draft>,
-    /// For each column, of each draft.
+    /// For each column, of each draft that has an upsert. Those come first.
     sources: Vec<Vec<Source>>,
 }
 
@@ -62,14 +62,19 @@ impl<'a> Resolution<'a> {
         bucket: &Bucket<'_>,
     ) -> Result<Self, TableError> {
         let (mut drafts, mut by_key) = (Vec::new(), HashMap::default());
-        for &key in steps.iter().flat_map(Step::keys) {
-            by_key.entry(key).or_insert_with(|| {
-                let stored = bucket.get(key);
-                drafts.push(Draft { key, stored, exists: stored.is_some(), is_changed: false });
-                drafts.len() - 1
-            });
-        }
-        let sources = vec![vec![STORED; drafts.len()]; table.spec.columns.len()];
+        let mut add_drafts = |of_upserts: bool| {
+            let steps = steps.iter().filter(|step| step.rows().is_some() == of_upserts);
+            for &key in steps.flat_map(Step::keys) {
+                by_key.entry(key).or_insert_with(|| {
+                    let stored = bucket.get(key);
+                    drafts.push(Draft { key, stored, exists: stored.is_some(), is_changed: false });
+                    drafts.len() - 1
+                });
+            }
+            drafts.len()
+        };
+        let sources = vec![vec![STORED; add_drafts(true)]; table.spec.columns.len()];
+        add_drafts(false);
         let mut resolution = Self { folder, table, files, upserts: Vec::new(), drafts, sources };
         let mut conditions = resolution.stored_conditions(steps)?;
         for step in steps {
@@ -95,18 +100,14 @@ impl<'a> Resolution<'a> {
         for (place, column) in
             self.table.spec.columns.iter().enumerate().filter(|(_, each)| ids.contains(&each.id))
         {
-            let mut stored = vec![Rank::default(); self.drafts.len()];
-            self.read_stored(
-                std::slice::from_ref(column),
-                0..self.drafts.len(),
-                |batch, drafts| {
-                    drafts
-                        .iter()
-                        .zip(ranks(batch.column(0))?)
-                        .for_each(|(&draft, rank)| stored[draft] = rank);
-                    Ok(())
-                },
-            )?;
+            let mut stored = vec![Rank::default(); self.sources[place].len()];
+            self.read_stored(std::slice::from_ref(column), 0..stored.len(), |batch, drafts| {
+                drafts
+                    .iter()
+                    .zip(ranks(batch.column(0))?)
+                    .for_each(|(&draft, rank)| stored[draft] = rank);
+                Ok(())
+            })?;
             conditions.insert(column.id, Condition { place, ranks: stored });
         }
         Ok(conditions)
@@ -164,7 +165,7 @@ impl<'a> Resolution<'a> {
     ) -> Result<(), TableError> {
         let mut wanted: Vec<_> =
             drafts.filter_map(|draft| Some((self.drafts[draft].stored?, draft))).collect();
-        wanted.sort_unstable();
+        wanted.sort_unstable_by_key(|(location, _)| location.sort_key());
         let reader = Reader::new(self.folder, columns, self.table.schema_version);
         for run in wanted.chunk_by(|(left, _), (right, _)| left.file == right.file) {
             let file = self.files.get(run[0].0.file).expect("the index names only live files");

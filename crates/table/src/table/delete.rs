@@ -28,7 +28,7 @@ impl DeltaTable {
     ) -> Result<Result<u64, TableError>, TableError> {
         self.refresh(table)?;
         self.catch_up(table)?;
-        let doomed = match selection {
+        let doomed = self.log.check_may_remove().and_then(|()| match selection {
             Selection::All => Ok(self.log.files.iter().map(|(id, _)| (id, None)).collect()),
             Selection::Partitions { names, if_exists } => {
                 self.rows_of_named(table, names, *if_exists)
@@ -38,7 +38,7 @@ impl DeltaTable {
                     .map_err(TableError::from)
                     .and_then(|predicate| self.rows_where(&predicate))
             }
-        };
+        });
         match doomed {
             Ok(doomed) => self.remove_rows(table, doomed).map(Ok),
             Err(error) => Ok(Err(error)),

@@ -57,6 +57,7 @@ impl DeltaTable {
         buckets: usize,
         mutations: impl Iterator<Item = Result<Mutation, E>>,
     ) -> Result<(), E> {
+        self.refresh(table)?;
         self.convert_files(table)?;
         let (folder, mut staged) = (self.log.folder.clone(), Vec::new());
         let mut merge = Merge::new(&folder, table, &mut self.log.files, &mut self.index, buckets);
@@ -135,7 +136,8 @@ impl DeltaTable {
         self.index = KeyIndex::default();
         let first_new = self.log.files.new_id();
         for rewritten in std::mem::take(&mut self.converted) {
-            if table.spec.columns.starts_with(&rewritten.plan.table.spec.columns) {
+            // The table may have changed in another way while they were converted.
+            if rewritten.plan.table == *table {
                 rewritten.install(&mut self.log.files, &mut self.index);
             }
         }
@@ -153,10 +155,27 @@ impl DeltaTable {
 
     /// Takes in what other programs have committed.
     pub(crate) fn refresh(&mut self, table: &Table) -> Result<(), TableError> {
-        if !self.log.is_current() || self.log.files.is_short_of_ids() {
-            self.index = KeyIndex::default();
-            *self = Self::open(&self.log.folder, table)?;
+        if self.log.is_current() && !self.log.files.is_short_of_ids() {
+            return Ok(());
         }
+        let mut log = DeltaLog::open(&self.log.folder, table)?;
+        if (log.position(), log.schema_version())
+            != (self.log.position(), self.log.schema_version())
+        {
+            return Err(TableError::unusable(
+                &log.folder.path(""),
+                "another program has moved Millrace's position",
+            ));
+        }
+        if self.log.files.is_short_of_ids() {
+            (self.index, self.log.files) = Default::default();
+        }
+        // Reading all keys again could take longer than the other program pauses between commits.
+        let new = log.files.continue_from(&self.log.files);
+        self.index.retain_live(&log.files);
+        let new = new.into_iter().filter_map(|id| Some((id, log.files.get(id)?))).collect();
+        self.index.add_files(&log.folder, &table.spec, log.schema_version(), new)?;
+        self.log = log;
         Ok(())
     }
 

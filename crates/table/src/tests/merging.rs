@@ -87,3 +87,30 @@ fn rows_past_the_limit_of_partitions_share_a_file_and_can_still_be_dropped() {
     assert_eq!(scene.writer.delete(&scene.table, &selection).unwrap().unwrap(), 2);
     assert_eq!(scene.writer.log().totals().masked_rows, 0, "an append table has no masks");
 }
+
+#[test]
+fn a_conversion_that_another_alteration_has_overtaken_changes_nothing() {
+    let mut scene = Scene::new("(a INT, b INT)");
+    scene.write("1\t2").unwrap();
+    let alter = |table: &Table, clause: &str| match statement(&format!("ALTER TABLE t {clause}")) {
+        Statement::AlterTable { alterations, .. } => {
+            Arc::new(table.altered(&alterations, "").unwrap())
+        }
+        _ => unreachable!(),
+    };
+    for (is_planned_first, name, other) in [(true, "a", "ADD x INT"), (false, "b", "DROP x")] {
+        let clause = format!("RENAME COLUMN {name} TO {name}2");
+        let (planned, mut chores) = (alter(&scene.table, &clause), Vec::new());
+        if is_planned_first {
+            chores = scene.writer.plan_conversion(&scene.table, &planned).unwrap();
+        }
+        scene.table = alter(&scene.table, other);
+        if !is_planned_first {
+            chores = scene.writer.plan_conversion(&scene.table, &planned).unwrap();
+        }
+        chores.into_iter().for_each(|chore| scene.finish(chore));
+        scene.table = alter(&scene.table, &clause);
+        scene.commit(1, Vec::new()).unwrap();
+        assert_eq!(scene.lines()[0].trim(), "1\t2");
+    }
+}

@@ -17,7 +17,6 @@ pub(crate) use self::pace::Pacer;
 pub(crate) use self::policy::pack;
 pub(crate) use self::rewrite::{Rewrite, Rewritten};
 use crate::delta::{Operation, Vacuum, now_millis};
-use crate::files::LiveFile;
 use crate::partition::{oldest_live_period, period_of};
 use crate::{DeltaTable, TableError};
 
@@ -32,7 +31,7 @@ const HEAVY_SIZE_MIN: u64 = 1 << 20;
 pub struct Chore(Work);
 
 enum Work {
-    Rewrite(Rewrite),
+    Rewrite(Vec<Rewrite>),
     Vacuum(Vacuum),
 }
 
@@ -40,22 +39,25 @@ enum Work {
 pub struct ChoreOutcome(Outcome);
 
 enum Outcome {
-    Rewritten(Box<Rewritten>),
+    Rewritten(Vec<Rewritten>),
     Vacuumed { oldest_version: u64 },
 }
 
 impl Chore {
     /// Whether it takes as much memory as encoding a large batch does.
     pub fn is_heavy(&self) -> bool {
-        let size = |inputs: &[LiveFile]| inputs.iter().map(|file| file.add.size).sum::<u64>();
-        matches!(&self.0, Work::Rewrite(rewrite) if size(&rewrite.inputs) >= HEAVY_SIZE_MIN)
+        let Work::Rewrite(rewrites) = &self.0 else { return false };
+        let inputs = rewrites.iter().flat_map(|rewrite| &rewrite.inputs);
+        inputs.map(|file| file.add.size).sum::<u64>() >= HEAVY_SIZE_MIN
     }
 
     /// Does the work. It changes nothing that a kept version needs.
     pub fn run(self, pace: &Pace) -> Result<ChoreOutcome, TableError> {
         let pacer = &mut Pacer::new(Some(pace));
         Ok(ChoreOutcome(match self.0 {
-            Work::Rewrite(rewrite) => Outcome::Rewritten(rewrite.run(pacer)?.into()),
+            Work::Rewrite(rewrites) => Outcome::Rewritten(
+                rewrites.into_iter().map(|each| each.run(pacer)).collect::<Result<_, _>>()?,
+            ),
             Work::Vacuum(vacuum) => Outcome::Vacuumed { oldest_version: vacuum.run(pacer)? },
         }))
     }
@@ -78,7 +80,9 @@ impl DeltaTable {
         let is_convertible = self.log.schema_version() >= table.oldest_compatible_version;
         if is_convertible {
             self.converted.clear();
-            self.expire_partitions(table)?;
+            if self.log.check_may_remove().is_ok() {
+                self.expire_partitions(table)?;
+            }
         }
         if let Some(vacuum) = self
             .sweep
@@ -88,12 +92,13 @@ impl DeltaTable {
             return Ok(Some(Chore(Work::Vacuum(vacuum))));
         }
         let quiet_since = now_millis() - QUIET_AFTER.min(retention).as_millis() as i64;
-        let due = self.log.files.by_partition().into_values().filter_map(|files| {
+        let mut partitions: Vec<_> = self.log.files.by_partition().into_values().collect();
+        partitions.sort_by_key(|files| std::cmp::Reverse(files.len()));
+        let due = partitions.into_iter().filter(|_| is_convertible).filter_map(|files| {
             let is_quiet = files.iter().all(|file| file.add.modification_time < quiet_since);
-            Some((files.len(), policy::next_compaction(&files, is_quiet)?))
+            policy::next_compaction(&files, is_quiet)
         });
-        let group = due.max_by_key(|&(file_count, _)| file_count).filter(|_| is_convertible);
-        Ok(group.map(|(_, inputs)| self.chore(table, inputs)))
+        Ok(self.chores(table, due).into_iter().next())
     }
 
     /// Whether no chore can fall due before the next commit.
@@ -113,19 +118,37 @@ impl DeltaTable {
         self.refresh(table)?;
         let partitions = self.log.files.by_partition().into_values();
         let groups = partitions.flat_map(|files| policy::full_compaction(&files));
-        Ok(groups.map(|inputs| self.chore(table, inputs)).collect())
+        Ok(self.chores(table, groups))
     }
 
     /// Chores that convert the files ahead of an `ALTER TABLE`, whose commit then has only the files
-    /// left that came meanwhile.
-    pub fn plan_conversion(&mut self, altered: &Arc<Table>) -> Vec<Chore> {
+    /// left that came meanwhile. There are none unless `altered` follows straight on `table`.
+    pub fn plan_conversion(
+        &mut self,
+        table: &Arc<Table>,
+        altered: &Arc<Table>,
+    ) -> Result<Vec<Chore>, TableError> {
+        self.refresh(table)?;
+        self.log.check_may_remove()?;
+        self.catch_up(table)?;
         self.converted.clear();
-        let partitions = self.log.files.by_partition().into_values();
-        partitions.flat_map(pack).map(|inputs| self.chore(altered, inputs)).collect()
+        // Its history would say that the files' version has the new names already.
+        if altered.oldest_compatible_version != self.log.schema_version() + 1 {
+            return Ok(Vec::new());
+        }
+        Ok(self.chores(altered, self.log.files.by_partition().into_values().flat_map(pack)))
     }
 
-    fn chore(&self, table: &Arc<Table>, inputs: Vec<LiveFile>) -> Chore {
-        Chore(Work::Rewrite(self.rewrite(table, self.log.schema_version(), inputs)))
+    fn chores(
+        &self,
+        table: &Arc<Table>,
+        groups: impl Iterator<Item = policy::Group>,
+    ) -> Vec<Chore> {
+        let rewrite = |inputs| self.rewrite(table, self.log.schema_version(), inputs);
+        let bundles = policy::bundle(groups).into_iter();
+        bundles
+            .map(|groups| Chore(Work::Rewrite(groups.into_iter().map(rewrite).collect())))
+            .collect()
     }
 
     /// Commits what a chore has made, as no change to the data.
@@ -133,13 +156,11 @@ impl DeltaTable {
         self.refresh(table)?;
         match outcome.0 {
             Outcome::Vacuumed { oldest_version } => self.log.handle_vacuumed(oldest_version),
-            Outcome::Rewritten(rewritten) if rewritten.plan.is_conversion() => {
-                self.converted.push(*rewritten)
-            }
-            Outcome::Rewritten(rewritten) => {
+            Outcome::Rewritten(all) if all[0].plan.is_conversion() => self.converted.extend(all),
+            Outcome::Rewritten(all) => {
                 // Columns that the table has gained must be in the log before they are in a file.
                 self.catch_up(table)?;
-                rewritten.install(&mut self.log.files, &mut self.index);
+                all.into_iter().for_each(|each| each.install(&mut self.log.files, &mut self.index));
                 self.commit_if_changed(table, Operation::Optimize)?;
             }
         }

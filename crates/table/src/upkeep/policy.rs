@@ -28,22 +28,32 @@ fn size_class(file: &LiveFile) -> u32 {
     file.live_rows().max(1).ilog(FAN_IN as u64)
 }
 
-/// Divides files, in order, into groups that each fit in one file.
-pub(crate) fn pack<'a>(files: impl IntoIterator<Item = &'a LiveFile>) -> Vec<Group> {
-    let (mut groups, mut rows, mut size) = (Vec::<Group>::new(), 0, 0);
-    for file in files {
-        (rows, size) = (rows + file.live_rows(), size + file.live_size());
-        match groups.last_mut() {
-            Some(group) if rows <= FILE_ROWS_MAX && size <= FILE_SIZE_MAX => {
-                group.push(file.clone())
-            }
+/// Divides items, in order, into runs whose rows and size fit in one file.
+fn fill<T>(items: impl IntoIterator<Item = T>, weigh: impl Fn(&T) -> (u64, u64)) -> Vec<Vec<T>> {
+    let (mut runs, mut rows, mut size) = (Vec::<Vec<T>>::new(), 0, 0);
+    for item in items {
+        let weight = weigh(&item);
+        (rows, size) = (rows + weight.0, size + weight.1);
+        match runs.last_mut() {
+            Some(run) if rows <= FILE_ROWS_MAX && size <= FILE_SIZE_MAX => run.push(item),
             _ => {
-                (rows, size) = (file.live_rows(), file.live_size());
-                groups.push(vec![file.clone()]);
+                (rows, size) = weight;
+                runs.push(vec![item]);
             }
         }
     }
-    groups
+    runs
+}
+
+pub(crate) fn pack<'a>(files: impl IntoIterator<Item = &'a LiveFile>) -> Vec<Group> {
+    fill(files.into_iter().cloned(), |file| (file.live_rows(), file.live_size()))
+}
+
+/// Divides groups, in order, among chores that each have about the work of one large file.
+pub(super) fn bundle(groups: impl IntoIterator<Item = Group>) -> Vec<Vec<Group>> {
+    fill(groups, |group| {
+        (group.iter().map(LiveFile::live_rows).sum(), group.iter().map(LiveFile::live_size).sum())
+    })
 }
 
 fn first_group(files: Vec<&LiveFile>) -> Option<Group> {

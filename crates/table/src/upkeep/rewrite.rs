@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use millrace_schema::Table;
 use roaring::RoaringBitmap;
 
@@ -64,13 +63,11 @@ impl Rewrite {
 impl Rewritten {
     /// Replaces the inputs. Rows that have left them since the plan are masked in the output.
     pub fn install(self, files: &mut Files, index: &mut KeyIndex) {
-        let by_path: HashMap<_, _> =
-            files.iter().map(|(id, file)| (&file.add.path, (id, file))).collect();
         let (mut mask, mut start, mut replaced) = (RoaringBitmap::new(), 0, Vec::new());
         for before in &self.plan.inputs {
             let end = start + before.live_rows() as u32;
-            match by_path.get(&before.add.path) {
-                Some(&(id, now)) if before.mask.is_subset(&now.mask) => {
+            match files.find(before) {
+                Some((id, now)) if before.mask.is_subset(&now.mask) => {
                     mask.extend(renumbered(&before.mask, &now.mask).map(|row| start + row));
                     replaced.push(id);
                 }
@@ -87,10 +84,8 @@ impl Rewritten {
         files.add(file, output);
         files.mask(file, &mask);
         if !self.keys.is_empty() {
-            let mut all = index.whole();
-            for (row, key) in (0..).zip(self.keys).filter(|&(row, _)| !mask.contains(row)) {
-                all.insert(key, Location { file, row });
-            }
+            let live = (0..).zip(self.keys).filter(|&(row, _)| !mask.contains(row));
+            index.whole().insert_all(live.map(|(row, key)| (key, Location { file, row })), drop);
         }
     }
 }

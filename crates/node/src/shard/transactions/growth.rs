@@ -49,12 +49,29 @@ impl Shard {
     }
 
     /// Takes back a transaction that an earlier run left undecided, with a fresh lease.
-    pub(in crate::shard) fn resume_transaction(&self, seed: TransactionSeed) {
+    pub(in crate::shard) fn resume_transaction(&self, mut seed: TransactionSeed) {
+        self.reclaim_keys(&mut seed);
         let reservation = seed.terms.label_key().map(|key| self.reserve_label(key));
         let transaction = Transaction::new(seed.id, seed.terms, reservation.map(|each| each.began));
         transaction.tally.set(seed.tally);
         self.replace_additions(&transaction, seed.additions);
         self.keep_transaction(transaction);
+    }
+
+    /// Which of its rows are upserts is not known without reading them, so all count.
+    fn reclaim_keys(&self, seed: &mut TransactionSeed) {
+        let is_keyed = |rows: &&mut Addition| {
+            self.tables
+                .by_id(rows.table)
+                .is_some_and(|table| table.definition().spec.layout.is_keyed())
+        };
+        if let Some(Addition { content: Content::Rows(bytes) | Content::Staged(bytes), .. }) =
+            seed.additions.iter_mut().find(is_keyed)
+        {
+            let mut keys = self.context.keys.claim();
+            keys.force(seed.tally.good_rows);
+            *bytes = keys.attach_to(bytes.clone());
+        }
     }
 
     fn keep_transaction(&self, transaction: Rc<Transaction>) {

@@ -109,6 +109,10 @@ impl Shard {
             content: content.clone(),
         };
         let (table, changes): (_, Vec<_>) = (table.definition(), run.iter().map(change).collect());
+        // The shard that decoded them may have heard of an `ALTER TABLE` a moment before this one.
+        if run.iter().any(|rows| rows.schema_version > table.schema_version) {
+            return Err(Refusal::cannot_stage("the table is being altered"));
+        }
         let part = self.apply(&table, &changes).await.map_err(Refusal::cannot_stage)?;
         Ok(Addition::to(&table, Content::Staged(part)))
     }
