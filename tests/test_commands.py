@@ -32,7 +32,7 @@ def test_sql_and_status_from_the_command_line(node):
         return millrace(*arguments, env={"MILLRACE_URL": node.url}, **options)
 
     script = "-- two statements\nCREATE DATABASE shop; CREATE TABLE t (id INT NOT NULL)"
-    script += " PARTITION BY (id)"
+    script += " PARTITION BY RANGE (id) ()"
     created = run("sql", "--db", "shop", "-", input=script)
     assert (created.stdout, created.stderr[:18]) == ("OK\n", "note: PARTITION BY")
     assert run("sql", "SHOW TABLES FROM shop").stdout == "Table\nt\n"
@@ -41,7 +41,7 @@ def test_sql_and_status_from_the_command_line(node):
     failed = run("sql", "CREATE TABLE shop.t (id INT)")
     assert (failed.returncode, failed.stderr) == (1, "error: table shop.t already exists\n")
     node.must_load("shop.t", "1\n2")
-    assert re.search(r"shop.t +1 +1 +2 +ok", run("status").stdout)
+    assert re.search(r"shop.t +1 +1 +2 +0 +\d+ +ok", run("status").stdout)
     assert len(json.loads(run("status", "--json").stdout)["shards"]) == 2
     node.stop()
     assert (run("status").returncode, "cannot reach" in run("status").stderr) == (1, True)

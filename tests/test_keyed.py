@@ -44,7 +44,9 @@ def test_every_interface_upserts_and_deletes(node, tmp_path):
 
 def test_large_typed_loads_with_few_deletes(node):
     path, ids = node.create("db.t", KEYED), pl.int_range(400_000, eager=True).alias("id")
-    frame = pl.DataFrame(ids).with_columns(name=pl.lit("x"), __op=pl.when(ids == 399_000).then(pl.lit("delete")))
+    frame = pl.DataFrame(ids).with_columns(
+        name=pl.lit("x"), __op=pl.when(ids == 399_000).then(pl.lit("delete"))
+    )
     frame.write_parquet(parquet := io.BytesIO())
     for format, body in [("parquet", parquet.getvalue()), ("arrow", arrow(frame))]:
         node.must_load("db.t", "399000\tx\t1")

@@ -60,7 +60,16 @@ def test_kill_9_under_labelled_load_leaves_each_row_once(unstarted, shard_counts
             done.set()
         sent = [request for writer in writers for request in writer.result()]
     node.kill()
-    node.start(next(counts), config).stop()
+    node.start(next(counts), config)
+
+    def adds(path):
+        return [action["add"] for commit in commits(path) for action in commit if "add" in action]
+
+    def has_leftovers(path):
+        return {file.name for file in data_files(path)} != {add["path"] for add in adds(path)}
+
+    wait_until(lambda: not any(map(has_leftovers, paths.values())))
+    node.stop()
 
     assert len(sent) > 500
     for table, path in paths.items():
@@ -68,9 +77,8 @@ def test_kill_9_under_labelled_load_leaves_each_row_once(unstarted, shard_counts
         for reader in READERS:
             found = reader(path).group_by("request").agg(pl.len(), pl.col("row").n_unique())
             assert {label: (rows, distinct) for label, rows, distinct in found.rows()} == expected
-        named = {a["add"]["path"] for commit in commits(path) for a in commit if "add" in a}
-        assert {file.name for file in data_files(path)} == named, "no file is left over"
-        in_files = pl.scan_parquet(data_files(path), include_file_paths="file")
+        written = [path / add["path"] for add in adds(path) if add["dataChange"]]
+        in_files = pl.scan_parquet(written, include_file_paths="file")
         assert len(in_files.select("request", "file").unique().collect()) == len(expected)
 
 

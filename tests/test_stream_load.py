@@ -150,7 +150,7 @@ def test_in_merge_commit_a_label_loads_each_body_once(node, path):
         ("db.t", "1\ta", {"format": "orc"}, "header format"),
         ("db.t", "1\ta", {"enable_merge_commit": "yes"}, "expected true or false"),
         ("db.t", "1\ta", {"column_separator": "\\xZZ"}, "hexadecimal"),
-        ("db.t", "1\ta", {"partial_update": "true"}, "header partial_update"),
+        ("db.t", "1\ta", {"partial_update": "true"}, "db.t has no key"),
         ("db.t", "1\ta", {"partitions": "p1"}, "not supported"),
         ("db.t", "a", {"columns": "name"}, "it lacks id"),
     ],

@@ -19,6 +19,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let policy = ["extra", "add", "refuse", "ignore"][usize::from(flags >> 6)];
     for key in ["", "PRIMARY KEY(b)"] {
-        millrace_fuzz::decode_whole_and_split(&millrace_fuzz::table_with(key, policy), &options, body);
+        millrace_fuzz::decode_whole_and_split(
+            &millrace_fuzz::table_with(key, policy),
+            &options,
+            body,
+        );
     }
 });

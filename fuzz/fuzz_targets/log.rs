@@ -49,7 +49,8 @@ impl Disk for &Memory {
 }
 
 fn record(stamp: u64) -> Record {
-    let change = Change { stamp: Stamp(stamp), schema_version: 0, content: Content::Rows("rows".into()) };
+    let change =
+        Change { stamp: Stamp(stamp), schema_version: 0, content: Content::Rows("rows".into()) };
     Record {
         table: TABLE,
         origin: 1,

@@ -8,7 +8,9 @@ fn check_prints_back(spec: &TableSpec) {
     let _ = millrace_decode::check_defaults(spec);
     let printed = spec.to_string();
     let again = parse(&printed, None).expect("printed DDL parses");
-    assert!(matches!(&again[..], [Statement::CreateTable { spec, .. }] if spec.to_string() == printed));
+    assert!(
+        matches!(&again[..], [Statement::CreateTable { spec, .. }] if spec.to_string() == printed)
+    );
 }
 
 libfuzzer_sys::fuzz_target!(|sql: &str| {
@@ -17,7 +19,9 @@ libfuzzer_sys::fuzz_target!(|sql: &str| {
     for statement in parse(sql, Some("d")).unwrap_or_default() {
         match statement {
             Statement::CreateTable { spec, .. } => table.spec = spec,
-            Statement::AlterTable { alterations, .. } => table = table.altered(&alterations, "2024-01-01").unwrap_or(table),
+            Statement::AlterTable { alterations, .. } => {
+                table = table.altered(&alterations, "2024-01-01").unwrap_or(table)
+            }
             _ => continue,
         }
         check_prints_back(&table.spec);

@@ -94,7 +94,13 @@ impl Sink for DuckDbSink {
             [table.id.to_string()],
             |row| row.try_into(),
         )?;
-        let summary = Summary { position: Position(position), schema_version, version, rows, ..Summary::default() };
+        let summary = Summary {
+            position: Position(position),
+            schema_version,
+            version,
+            rows,
+            ..Summary::default()
+        };
         Ok(Box::new(TableWriter { connection, target: self.target(table), summary }))
     }
 }
@@ -111,7 +117,8 @@ impl Committer for TableWriter {
         // The sink takes no `ALTER TABLE`, so these are for unknown keys.
         let columns = table.spec.columns.iter();
         for column in columns.filter(|column| column.as_of(self.summary.schema_version).is_none()) {
-            transaction.execute_batch(&format!("ALTER TABLE {target} ADD {}", definition(column)))?;
+            transaction
+                .execute_batch(&format!("ALTER TABLE {target} ADD {}", definition(column)))?;
         }
         for mutation in commit.mutations() {
             rows::apply(&transaction, target, &table.spec, mutation?)?;
@@ -120,7 +127,8 @@ impl Committer for TableWriter {
             position: commit.position,
             schema_version: table.schema_version,
             version: self.summary.version + 1,
-            rows: transaction.query_row(&format!("SELECT count(*) FROM {target}"), [], |row| row.get(0))?,
+            rows: transaction
+                .query_row(&format!("SELECT count(*) FROM {target}"), [], |row| row.get(0))?,
             ..self.summary
         };
         transaction.execute(
