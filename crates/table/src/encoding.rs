@@ -38,11 +38,20 @@ pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
         if let Some(encoding) = encoding_without_dictionary(values) {
             let path = ColumnPath::new(vec![field.name().clone()]);
             properties = properties
+                .set_column_compression(path.clone(), compression_of(encoding))
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path, encoding);
         }
     }
     properties.build()
+}
+
+/// Plain numbers repeat only a few bytes at a time, which is where zstd is slowest.
+fn compression_of(encoding: Encoding) -> Compression {
+    match encoding {
+        Encoding::PLAIN => Compression::SNAPPY,
+        _ => Compression::ZSTD(zstd_level()),
+    }
 }
 
 /// The encoding for values that a dictionary would not suit.
