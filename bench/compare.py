@@ -8,6 +8,8 @@ import footprint
 import keyed
 import longevity
 import native
+import primary
+import replica
 import servers
 import shapes
 import small_writes
@@ -21,6 +23,7 @@ PARTS = [
     "upserts",
     "keys",
     "commits",
+    "replica",
     "large",
     "overload",
     "idle",
@@ -33,7 +36,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="of each measure (default: 5)")
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
-    parser.add_argument("--only", default="", help="the formats whose title has this text")
+    parser.add_argument("--only", default="", help="the formats or set-ups that have this text")
     parser.add_argument("--commits", type=int, default=100_000, help="(default: 100000)")
     arguments = parser.parse_args()
 
@@ -65,6 +68,9 @@ def main() -> None:
     elif arguments.part == "commits":
         for is_keyed in (False, True):
             longevity.measure(figures, arguments.commits, is_keyed)
+    elif arguments.part == "replica":
+        for set_up in filter(lambda name: arguments.only in name, primary.SET_UPS):
+            replica.measure(figures, set_up, arguments.rounds, arguments.seconds)
     elif arguments.part == "large":
         for _ in range(arguments.rounds):
             footprint.measure_large_body(figures, arguments.seconds)

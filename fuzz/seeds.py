@@ -45,8 +45,36 @@ def arrow_stream(table: pa.Table) -> bytes:
     return sink.getvalue()
 
 
+def row_change(type: str, code: int, metadata: bytes, value: bytes) -> bytes:
+    """A table of one column, its map, and an update of a row to itself."""
+    table_map = b"\0\0\1d\0\1t\0\1" + bytes([code, len(metadata)]) + metadata + b"\1"
+    update = b"\x18" + bytes(8) + b"\1\1\1" + (b"\0" + value) * 2
+    return b"|".join([f"CREATE TABLE t (a {type}) CHARSET=utf16".encode(), table_map, update])
+
+
+BINARY_JSON = b"\x0c\x02\x01\x00\x0b\x00\x0f\x07\x00\xf6\x02\x01\x00"
+COLUMNS = [
+    ("mediumint", 9, b"", b"\1\2\3"),
+    ("decimal(12,2)", 246, b"\x0c\2", b"\x80\0\0\0\1\2"),
+    ("datetime(3)", 18, b"\3", b"\x99\xb2\x42\0\0\0\1"),
+    ("timestamp(1)", 17, b"\1", b"\1\2\3\4\5"),
+    ("time(6)", 19, b"\6", b"\x7f\xff\0\0\0\1"),
+    ("date", 10, b"", b"\x21\xd0\x0f"),
+    ("set('a','b')", 254, b"\xf8\1", b"\3"),
+    ("char(2)", 254, b"\xfe\x08", b"\2\0a"),
+    ("inet6", 254, b"\xfe\x10", b"\2\0a"),
+    ("json", 245, b"\1", BINARY_JSON),
+]
+JSON_EDIT = b"\x27" + bytes(8) + b"\2\0\1\1\1\0" + BINARY_JSON + b"\1\1\0\x09\1\4$[0]\2\4\1"
+
 SEEDS = {
     "arrow": [arrow_stream(pa.table(columns)) for columns in (CONVERTED, ADOPTED)],
+    "binlog": [
+        *(row_change(*column) for column in COLUMNS),
+        row_change(*COLUMNS[-1]).rsplit(b"|", 1)[0] + b"|" + JSON_EDIT,
+        b"CREATE TABLE `t` (`a` int NOT NULL, b enum('x'), PRIMARY KEY (a)) CHARSET=utf8mb4|"
+        b"/*!8 ALTER */ TABLE t ADD c DECIMAL(5,2) DEFAULT -1.5 FIRST, MODIFY a BIGINT, DROP b",
+    ],
     "block": [b"\x01\x02\x00\x08\x01\x00\x01\x01\x00\x00\x00x\x01\x07\x01\x00\x04\x07\x00\x00\x00"],
     "csv": [bytes([0x90, index]) + text + b"\n" for index, text in enumerate(TEXTS)]
     + [b'\x81\x0fa|b\r\n"x""y"|1\n'],

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from harness import Node
+from harness import Node, require
+from primary import SET_UPS, Primary
+from replicas import Pair
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,3 +43,18 @@ def nycflights():
 def flights(nycflights):
     with zipfile.ZipFile(nycflights / "flights.csv.zip") as archive:
         return pl.read_csv(archive.read("flights.csv"), null_values="NA", try_parse_dates=True)
+
+
+@pytest.fixture(scope="session", params=SET_UPS)
+def primary(request, tmp_path_factory):
+    server = Primary(request.param, tmp_path_factory.mktemp(request.param))
+    require(server.program.exists(), server.program.name)
+    with server:
+        yield server
+
+
+@pytest.fixture
+def pair(primary, node):
+    """The tests of a set-up share its log, as the databases of a real server do."""
+    with Pair(primary, node) as pair:
+        yield pair

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use millrace_node::ReplicaCommand;
 use millrace_node::status::{NodeStatus, TableInfo};
 use millrace_schema::{TableName, check_name};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,7 +21,7 @@ const REPLY_SIZE_MAX: u64 = 1 << 30;
 #[derive(clap::Args)]
 pub struct Target {
     /// The node's HTTP address
-    #[arg(long, env = "MILLRACE_URL", default_value = "http://127.0.0.1:8040")]
+    #[arg(long, global = true, env = "MILLRACE_URL", default_value = "http://127.0.0.1:8040")]
     pub url: String,
 }
 
@@ -80,7 +81,18 @@ impl Client {
         if let Some(database) = database {
             request = request.header("db", database);
         }
-        let reply: SqlReply = self.read(request.send(statements))?;
+        self.outcome(request.send(statements))
+    }
+
+    pub fn command_replica(&self, name: &str, command: &ReplicaCommand) -> anyhow::Result<()> {
+        let url =
+            format!("{}/api/_replicas/{}", self.url, utf8_percent_encode(name, NON_ALPHANUMERIC));
+        let request = self.agent.post(url).header("Authorization", ROOT_AUTHORIZATION);
+        self.outcome(request.send(serde_json::to_string(command)?)).map(drop)
+    }
+
+    fn outcome(&self, response: Result<Response<Body>, ureq::Error>) -> anyhow::Result<SqlReply> {
+        let reply: SqlReply = self.read(response)?;
         if reply.status != "OK" {
             bail!("{}", reply.message);
         }

@@ -4,6 +4,7 @@ mod bench;
 mod client;
 mod grid;
 mod load;
+mod replica;
 mod scan;
 mod serve;
 mod sql;
@@ -22,12 +23,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Runs a node until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
-    /// Runs statements: CREATE, DROP, SHOW, DESCRIBE, COMMIT PREPARED, ROLLBACK TRANSACTION
+    /// Runs statements such as CREATE, ALTER, DROP, DELETE, OPTIMIZE and SHOW
     Sql(sql::Arguments),
     /// Loads CSV, TSV, JSON, JSON Lines, Parquet or Arrow files into a table
     Load(load::Arguments),
     /// Prints rows of a table
     Scan(scan::Arguments),
+    /// Copies MySQL or MariaDB databases and follows their changes
+    Replica(replica::Arguments),
     /// Shows a node's shards, labels and tables
     Status(status::Arguments),
     /// Measures a node's throughput and latency
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Sql(arguments) => sql::run(arguments),
         Command::Load(arguments) => load::run(&arguments),
         Command::Scan(arguments) => scan::run(&arguments),
+        Command::Replica(arguments) => replica::run(arguments),
         Command::Status(arguments) => status::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
     };

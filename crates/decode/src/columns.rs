@@ -45,6 +45,27 @@ impl Columns {
         self.builders.iter().map(ColumnBuilder::byte_size).sum()
     }
 
+    /// Adds a value that is known to fit a column of fixed width, as its low bits.
+    #[inline]
+    pub fn push_bits(&mut self, column: usize, bits: i128) {
+        let builder = &mut self.builders[column];
+        let end = builder.data.len() + builder.width;
+        // A copy of constant size is no call.
+        builder.data.extend_from_slice(&bits.to_le_bytes());
+        builder.data.truncate(end);
+    }
+
+    /// Adds a value to a string or binary column. [`Self::take_batch`] checks that strings are UTF-8.
+    #[inline]
+    pub fn push_bytes(&mut self, column: usize, bytes: &[u8]) {
+        self.builders[column].push_stored(bytes);
+    }
+
+    /// Adds a NULL to a column that takes one.
+    pub fn push_null(&mut self, column: usize) {
+        self.builders[column].push_placeholder();
+    }
+
     /// Drops all but the first `rows` rows, and any part of a further one.
     pub(crate) fn truncate(&mut self, rows: usize) {
         self.builders.iter_mut().for_each(|builder| builder.truncate(rows));

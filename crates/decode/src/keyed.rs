@@ -27,9 +27,14 @@ pub fn logged_columns(table: &TableSpec) -> Vec<Column> {
     let mut columns = table.columns.clone();
     if table.layout.is_keyed() {
         columns.iter_mut().for_each(|each| each.nullable |= !table.layout.is_in_key(each.id));
-        columns.push(Column::new(OP_ID, OP_NAME.into(), ColumnType::String { length_max: None }));
+        columns.push(operation_column());
     }
     columns
+}
+
+/// The column that tells deletes from other writes.
+pub fn operation_column() -> Column {
+    Column::new(OP_ID, OP_NAME.into(), ColumnType::String { length_max: None })
 }
 
 /// `None` if the text is no operation.
@@ -55,6 +60,17 @@ pub fn deletes_in(batch: &RecordBatch) -> BooleanBuffer {
 }
 
 impl Columns {
+    /// Ends a row that has a value in each column but the last, which is the [`operation_column`].
+    pub fn end_operation(&mut self, is_delete: bool) {
+        let last = self.builders.len() - 1;
+        if is_delete {
+            self.push_bytes(last, b"1")
+        } else {
+            self.push_null(last)
+        }
+        self.rows += 1;
+    }
+
     /// The number of rows that may add a key to a keyed table.
     pub fn upsert_count(&self) -> usize {
         let Some(place) = self.definitions.iter().rposition(|column| column.id == OP_ID) else {

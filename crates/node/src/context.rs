@@ -1,5 +1,5 @@
-//! What all threads of a node share. None of it changes, but for the mailboxes and the count of
-//! keys.
+//! What all threads of a node share. None of it changes, but for the mailboxes, the count of
+//! keys and the replicas.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use millrace_wal::LogError;
 use crate::key_budget::KeyBudget;
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{ToCoordinator, ToShard};
+use crate::replicas::Replicas;
 use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::clock::Clock;
 use crate::runtime::mailbox::Mailbox;
@@ -27,6 +28,7 @@ pub(crate) struct Context {
     pub clock: Clock,
     pub shards: Vec<Mailbox<ToShard>>,
     pub coordinator: Mailbox<ToCoordinator>,
+    pub replicas: Replicas,
     pub store: Arc<Store>,
     pub pool: BlockingPool,
     pub alarm: Alarm,

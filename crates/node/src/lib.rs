@@ -22,6 +22,7 @@ mod messages;
 mod native;
 mod node;
 mod recovery;
+mod replicas;
 mod running;
 mod runtime;
 mod shard;
@@ -35,4 +36,5 @@ pub use config::{
 pub use error::NodeError;
 pub use millrace_client as client;
 pub use node::{Node, Stopper};
+pub use replicas::{ReplicaCommand, ReplicaSettings};
 pub use runtime::threads::allowed_cpus;

@@ -12,7 +12,7 @@ use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
 use uuid::Uuid;
 
-use crate::coordinator::SqlOutput;
+use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput};
 use crate::load::{Receipt, Refusal, Write};
 use crate::runtime::mailbox::{Message, Reply};
 use crate::shard::{LabelState, Reservation, TxnRequest};
@@ -100,6 +100,10 @@ pub(crate) enum ToCoordinator {
     /// Gives a table those of the columns that it lacks, for a load with unknown keys that was
     /// decoded by this definition.
     AddColumns(Arc<Table>, Vec<Column>, Reply<Result<Arc<Table>, String>>),
+    /// From the replica of this name.
+    Replica(String, ReplicaRequest),
+    /// A transaction-consistent set of versions of a replicated database's tables.
+    Snapshot(String, Reply<Result<Snapshot, Refusal>>),
     /// From the log's keeper, before a checkpoint.
     Positions(Reply<Positions>),
     /// From the log's keeper, after one.
@@ -117,6 +121,7 @@ impl Message for ToCoordinator {
                 | Self::Publish(..)
                 | Self::Sql(..)
                 | Self::AddColumns(..)
+                | Self::Snapshot(..)
                 | Self::Status(..)
         )
     }

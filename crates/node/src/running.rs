@@ -18,6 +18,7 @@ use crate::log_keeper::{LogKeeper, ToKeeper};
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{Arrival, ToCoordinator, ToShard};
 use crate::recovery::{Recovered, lock_data_folder, recover};
+use crate::replicas::Replicas;
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::mailbox::{Mailbox, Reply};
 use crate::runtime::threads::{Alarm, allowed_cpus, run_executor};
@@ -65,6 +66,7 @@ impl Running {
         let alarm = Alarm(alarm);
         let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
         // Another sink finds its keys by itself.
+        let replicas = Replicas::new(sink.is_none());
         let keys = KeyBudget::new(if sink.is_some() { usize::MAX } else { memory.key_index });
         let sink = match sink {
             Some(sink) => sink,
@@ -91,6 +93,7 @@ impl Running {
                 clock,
                 shards,
                 coordinator,
+                replicas,
                 store,
                 pool,
                 alarm,
@@ -107,6 +110,7 @@ impl Running {
         };
         running.start_threads(recovered, keeper_queue, &cpus)?;
         running.flush()?;
+        running.context.start_replicas()?;
         running.ask_shards(ToShard::Serve)?;
         for acceptor in running.acceptors.clone() {
             let context = running.context.clone();
@@ -152,6 +156,7 @@ impl Running {
         }
         self.acceptors.iter().for_each(|acceptor| acceptor.stop());
         self.ask_shards(ToShard::Drain)?;
+        self.context.replicas.stop();
         self.flush()?;
         self.ask_shards(ToShard::AwaitIdle)?;
         self.end_shards_and_keeper(true);
@@ -198,5 +203,6 @@ impl Drop for Running {
         self.context.coordinator.close();
         self.end_shards_and_keeper(false);
         join(self.other_threads.drain(..));
+        self.context.replicas.stop();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use millrace_binlog::State;
 use serde::{Deserialize, Serialize};
 
 /// The whole node.
@@ -23,6 +24,8 @@ pub struct NodeStatus {
     pub label_retention_seconds: u64,
     /// How far back every label really is remembered.
     pub label_reach_seconds: u64,
+    /// By name.
+    pub replicas: Vec<ReplicaStatus>,
     /// By index.
     pub shards: Vec<ShardStatus>,
     /// Tables, pushes and the log.
@@ -66,6 +69,20 @@ pub struct TableStatus {
     pub buckets: u64,
     /// Why it cannot publish, if it cannot.
     pub stalled: Option<String>,
+}
+
+/// One replica of MySQL or MariaDB databases.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    /// Its name.
+    pub name: String,
+    /// As a URL without the password.
+    pub source: String,
+    /// Those that it replicates.
+    pub databases: Vec<String>,
+    /// Its state, position, lag and counts.
+    #[serde(flatten)]
+    pub progress: millrace_binlog::Status,
 }
 
 /// What the `millrace` command needs to load or scan a table. Its shape may change.
@@ -194,6 +211,30 @@ const TABLE_METRICS: &[Metric<TableStatus>] = &[
     ("table_stalled", "1 if the table cannot publish.", |table| table.stalled.is_some().into()),
 ];
 
+const REPLICA_METRICS: &[Metric<millrace_binlog::Status>] = &[
+    ("replica_following", "1 if all of its tables follow the log.", |replica| {
+        (replica.state == State::Following).into()
+    }),
+    ("replica_halted", "1 if somebody has to act.", |replica| {
+        (replica.state == State::Halted).into()
+    }),
+    (
+        "replica_lag_seconds",
+        "The age of its last batch, while it is connected and behind.",
+        |replica| replica.lag_seconds.unwrap_or(0),
+    ),
+    (
+        "replica_log_retention_seconds",
+        "How long the source keeps its log; 0 for ever.",
+        |replica| replica.log_retention_seconds.unwrap_or(0),
+    ),
+    ("replica_rows_copied_total", "Rows copied.", |replica| replica.rows_copied),
+    ("replica_row_changes_total", "Row changes taken from the log.", |replica| replica.row_changes),
+    ("replica_invalid_dates_total", "Invalid dates stored as NULL.", |replica| {
+        replica.invalid_dates
+    }),
+];
+
 impl NodeStatus {
     /// In Prometheus' text format.
     pub(crate) fn metrics(&self) -> Result<String, fmt::Error> {
@@ -212,6 +253,11 @@ impl NodeStatus {
             .iter()
             .map(|table| (format!("{{table=\"{}\"}}", table.name), table));
         write_metrics(&mut text, TABLE_METRICS, &tables.collect::<Vec<_>>())?;
+        let replicas = self
+            .replicas
+            .iter()
+            .map(|each| (format!("{{replica=\"{}\"}}", each.name), &each.progress));
+        write_metrics(&mut text, REPLICA_METRICS, &replicas.collect::<Vec<_>>())?;
         Ok(text)
     }
 }

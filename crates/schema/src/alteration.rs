@@ -62,7 +62,7 @@ impl ColumnDefinition {
 
 impl ColumnType {
     /// Whether every value of this type is also one of `wider`.
-    fn fits_in(&self, wider: &Self) -> bool {
+    pub(crate) fn fits_in(&self, wider: &Self) -> bool {
         use ColumnType::*;
         let integer_digits = |each: &Self| match each {
             TinyInt => Some(3),
@@ -148,12 +148,21 @@ impl Table {
     pub fn altered(&self, alterations: &[Alteration], now: &str) -> Result<Self, String> {
         let mut next = Self { schema_version: self.schema_version + 1, ..self.clone() };
         alterations.iter().try_for_each(|alteration| next.alter(alteration, now))?;
+        self.followed_by(next)
+    }
+
+    /// Checks `next`, which has the version after this one's, and records what it has changed.
+    pub(crate) fn followed_by(&self, mut next: Self) -> Result<Self, String> {
         next.spec.check()?;
         if (&next.spec.columns, &next.spec.comment) == (&self.spec.columns, &self.spec.comment) {
             next.schema_version = self.schema_version;
         }
         next.record_history(self);
         Ok(next)
+    }
+
+    pub(crate) fn next_column_id(&self) -> u32 {
+        self.spec.columns.iter().map(|column| column.id.0 + 1).fold(self.column_id_floor, u32::max)
     }
 
     /// The same table under another name in its database.
@@ -209,8 +218,7 @@ impl Table {
         place: Option<&Place>,
         now: &str,
     ) -> Result<(), String> {
-        let ids = self.spec.columns.iter().map(|column| column.id.0 + 1);
-        let mut column = definition.to_column(ColumnId(ids.fold(self.column_id_floor, u32::max)));
+        let mut column = definition.to_column(ColumnId(self.next_column_id()));
         column.history.since = self.schema_version;
         column.history.backfill = match &column.default {
             Some(DefaultValue::Literal(text)) => Some(text.clone()),

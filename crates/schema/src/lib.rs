@@ -6,6 +6,7 @@ mod layout;
 mod parser;
 mod properties;
 mod statement;
+mod succession;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,5 +18,6 @@ pub use layout::{Key, Layout, PartitionField, Period};
 pub use parser::{ColumnList, Expr, SqlError, parse, parse_column_list, parse_expression};
 pub use properties::{Properties, UnknownFields};
 pub use statement::{Selection, Statement, TableName, check_name};
+pub use succession::Successor;
 pub use table::{COLUMN_COUNT_MAX, Table, TableSpec};
 pub use types::ColumnType;

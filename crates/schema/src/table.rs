@@ -43,6 +43,9 @@ pub struct Table {
     /// No column that it has dropped had an id this high.
     #[serde(default)]
     pub(crate) column_id_floor: u32,
+    /// The replica that it belongs to, which alone may change its rows and columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
     /// Its definition.
     #[serde(flatten)]
     pub spec: TableSpec,
@@ -52,7 +55,25 @@ impl Table {
     /// A table as it is created.
     pub fn new(id: TableId, database: DatabaseId, spec: TableSpec) -> Self {
         let (schema_version, oldest_compatible_version, column_id_floor) = (0, 0, 0);
-        Self { id, database, schema_version, oldest_compatible_version, column_id_floor, spec }
+        Self {
+            id,
+            database,
+            schema_version,
+            oldest_compatible_version,
+            column_id_floor,
+            replica: None,
+            spec,
+        }
+    }
+
+    /// Fails for a table that belongs to a replica.
+    pub fn check_writable(&self) -> Result<(), String> {
+        self.replica.as_ref().map_or(Ok(()), |replica| {
+            Err(format!(
+                "{} belongs to the replica {replica}, so only its source can change it",
+                self.spec.name
+            ))
+        })
     }
 }
 

@@ -34,6 +34,9 @@ pub enum TableError {
     /// A statement names a partition that has no rows.
     #[error("there is no partition {0:?}; SHOW PARTITIONS lists them")]
     NoPartition(String),
+    /// A replica's table without a key differs from its source.
+    #[error("the source has deleted a row that is not here; copy the table again")]
+    RowMissing,
     /// A chore was told to stop.
     #[error("the work was cancelled")]
     Cancelled,

@@ -94,7 +94,7 @@ pub fn condense(
 }
 
 /// Some columns of some rows, in the batch's order. `None` if there are no rows.
-fn select<'a>(
+pub(crate) fn select<'a>(
     batch: &RecordBatch,
     columns: impl Iterator<Item = &'a Column>,
     rows: impl Iterator<Item = u32>,

@@ -46,7 +46,7 @@ impl Coordinator {
     }
 
     /// The catalog has the definition. When this returns, so does every shard.
-    async fn redefine(&self, publisher: &Rc<Publisher>, table: Arc<Table>) {
+    pub(super) async fn redefine(&self, publisher: &Rc<Publisher>, table: Arc<Table>) {
         self.tables_by_name.borrow_mut().remove(&publisher.table().spec.name);
         self.tables_by_name.borrow_mut().insert(table.spec.name.clone(), publisher.clone());
         self.schedule.borrow_mut().set_interval(table.id, table.spec.properties.commit_interval());
@@ -56,7 +56,7 @@ impl Coordinator {
     }
 
     /// In the turn for DDL.
-    async fn store_definition(
+    pub(super) async fn store_definition(
         &self,
         publisher: &Rc<Publisher>,
         table: Arc<Table>,

@@ -89,6 +89,7 @@ impl Coordinator {
             }
             _ => None,
         };
+        self.check_leaves_replicas_alone(&statement)?;
         match statement {
             Statement::CreateDatabase { name, if_not_exists } => match self.database(&name) {
                 Ok(_) if if_not_exists => {}
@@ -106,7 +107,7 @@ impl Coordinator {
                     Err(_) => {
                         millrace_decode::check_defaults(&spec)?;
                         self.provide_dead_letter_table(&spec).await?;
-                        self.create_table(spec).await?;
+                        self.create_table(spec, None).await?;
                         output.notes.extend(notes);
                     }
                 }
@@ -157,7 +158,7 @@ impl Coordinator {
         Ok(())
     }
 
-    fn database(&self, name: &str) -> Result<DatabaseId, String> {
+    pub(super) fn database(&self, name: &str) -> Result<DatabaseId, String> {
         self.databases.borrow().get(name).copied().ok_or_else(|| format!("unknown database {name}"))
     }
 
@@ -187,7 +188,7 @@ impl Coordinator {
         let _ = self.ask_all_shards(|reply| ToShard::Catalog(change.clone(), reply)).await;
     }
 
-    async fn create_database(&self, name: String) -> Result<(), SinkError> {
+    pub(super) async fn create_database(&self, name: String) -> Result<(), SinkError> {
         let id = DatabaseId(Uuid::new_v4());
         let entry = Entry::Database { name: name.clone(), id };
         self.in_store(move |store| store.put(&entry)).await?;
@@ -207,7 +208,11 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn create_table(self: &Rc<Self>, spec: TableSpec) -> Result<(), SinkError> {
+    pub(super) async fn create_table(
+        self: &Rc<Self>,
+        spec: TableSpec,
+        replica: Option<String>,
+    ) -> Result<Arc<Table>, SinkError> {
         let database = self.database(&spec.name.database)?;
         if self.tables_by_tag.borrow().len() >= TABLE_COUNT_MAX {
             return Err(format!("a node has at most {TABLE_COUNT_MAX} tables").into());
@@ -218,12 +223,14 @@ impl Coordinator {
                 break id;
             }
         };
-        let table = Arc::new(Table::new(id, database, spec));
+        let mut table = Table::new(id, database, spec);
+        table.replica = replica;
+        let table = Arc::new(table);
         let created = table.clone();
         self.in_store(move |store| store.create_table(&created)).await?;
         self.add_table(TableSeed { table: table.clone(), committer: None, unfinished: None });
-        self.announce(CatalogChange::AddTable(table)).await;
-        Ok(())
+        self.announce(CatalogChange::AddTable(table.clone())).await;
+        Ok(table)
     }
 
     /// Creates the dead-letter table that `spec` names or, if it is there, checks its columns.
@@ -242,8 +249,9 @@ impl Coordinator {
             return Err("a table cannot be its own dead-letter table".into());
         }
         let Ok(existing) = self.named_table(&wanted.name).map(|publisher| publisher.table()) else {
-            return self.create_table(wanted).await;
+            return self.create_table(wanted, None).await.map(drop);
         };
+        existing.check_writable()?;
         let has =
             |column: &Column| existing.spec.columns.iter().any(|each| is_same_column(each, column));
         if !wanted.columns.iter().all(has) {
@@ -254,7 +262,7 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
+    pub(super) async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
         // Requests that came before the statement get their answer first.
         self.flush(std::slice::from_ref(&publisher)).await;
         let table = publisher.table();

@@ -8,6 +8,8 @@ mod batch;
 mod ddl;
 mod publisher;
 mod publishing;
+mod replication;
+mod snapshots;
 mod transactions;
 mod upkeep;
 
@@ -29,6 +31,9 @@ use millrace_wal::ArchiveUsage;
 
 pub(crate) use self::ddl::SqlOutput;
 use self::publisher::Publisher;
+pub(crate) use self::replication::ReplicaRequest;
+use self::snapshots::Consistent;
+pub(crate) use self::snapshots::Snapshot;
 use self::upkeep::HeavyChores;
 use crate::catalog::CatalogStore;
 use crate::context::Context;
@@ -65,6 +70,8 @@ struct Coordinator {
     /// The schedule or the dispatcher may be due at another time.
     timers_changed: Condition,
     log_usage: Cell<ArchiveUsage>,
+    /// By replica.
+    consistent: RefCell<HashMap<String, Consistent>>,
 }
 
 /// Serves until the mailbox is closed.
@@ -82,6 +89,7 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         dispatcher: RefCell::new(Dispatcher::new(context.config.retry_policy())),
         timers_changed: Condition::default(),
         log_usage: Cell::default(),
+        consistent: RefCell::default(),
         context,
     });
     seed.tables.into_iter().for_each(|table| coordinator.add_table(table));
@@ -110,6 +118,8 @@ impl Coordinator {
                     this.add_columns(&table, columns).await.map_err(|error| error.to_string()),
                 ));
             }),
+            ToCoordinator::Replica(name, request) => spawn(this.serve_replica(name, request)),
+            ToCoordinator::Snapshot(database, reply) => drop(reply.send(self.snapshot(&database))),
             ToCoordinator::Positions(reply) => {
                 drop(reply.send(
                     self.all_tables().iter().map(|each| (each.id, each.position())).collect(),

@@ -23,6 +23,8 @@ pub(super) struct Publisher {
     committer: Cell<Option<Box<dyn Committer>>>,
     committer_turns: Turns,
     summary: Cell<Summary>,
+    /// Its share of the key budget.
+    pub keys: Cell<u64>,
     /// After a failure, a commit may have landed that the summary does not show.
     is_summary_certain: Cell<bool>,
     /// Every write stamped up to here is visible.
@@ -53,6 +55,7 @@ impl Publisher {
             committer: Cell::new(committer),
             committer_turns: Turns::new(1),
             summary: Cell::default(),
+            keys: Cell::new(0),
             is_summary_certain: summary.is_some().into(),
             position: summary.unwrap_or_default().position.into(),
             unfinished: unfinished.into(),
@@ -134,10 +137,15 @@ impl Publisher {
     }
 
     fn set_summary(&self, summary: Summary) {
-        let before = self.summary.replace(summary);
-        if self.table.borrow().spec.layout.is_keyed() && !self.is_dropped.get() {
-            self.context.keys.handle_indexed(before.rows, summary.rows);
-        }
+        self.summary.set(summary);
+        let has_keys = self.table.borrow().spec.layout.is_keyed() && !self.is_dropped.get();
+        let keys = if has_keys { summary.rows } else { 0 };
+        self.context.keys.handle_indexed(self.keys.replace(keys), keys);
+    }
+
+    /// As of the last commit that is known to have landed.
+    pub fn summary(&self) -> Summary {
+        self.summary.get()
     }
 
     /// Runs `job` on a side thread, after those that came before it. The table is opened first if it

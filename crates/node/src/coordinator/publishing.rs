@@ -17,7 +17,7 @@ const RETRY_PAUSE_MIN: Duration = Duration::from_millis(100);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(2);
 /// A smaller batch takes too little memory to need a turn for merging.
 const HEAVY_COST_MIN: usize = 1 << 20;
-const MERGE_TURN_LENGTH_MAX: Duration = Duration::from_secs(5);
+pub(super) const MERGE_TURN_LENGTH_MAX: Duration = Duration::from_secs(5);
 
 impl Coordinator {
     /// Publishes the batch that `cut` closed, trying until it is in or the table is dropped.
@@ -106,7 +106,11 @@ impl Coordinator {
         // The table has some of the batch if it could not be opened at start-up, and all of it if
         // the last attempt failed after its commit had landed.
         batch.skip_through(summary.position);
-        if batch.is_empty() && summary.schema_version >= publisher.table().schema_version {
+        // A replica commits its tables' definitions together with their rows.
+        let table = publisher.table();
+        if batch.is_empty()
+            && (summary.schema_version >= table.schema_version || table.replica.is_some())
+        {
             return Ok(false);
         }
         let (store, position) =

@@ -91,6 +91,7 @@ async fn gather_status(shard: &Shard) -> Result<NodeStatus, Stopped> {
         keys_max: context.keys.limit,
         label_retention_seconds: context.config.labels.retention_seconds,
         label_reach_seconds: shards.iter().map(|each| each.label_reach_seconds).min().unwrap_or(0),
+        replicas: context.replicas.status(),
         shards,
         coordinator: context.coordinator.call(ToCoordinator::Status).await?,
     })

@@ -10,6 +10,7 @@ mod head;
 mod header_values;
 mod labels;
 mod load;
+mod replicas;
 mod response;
 mod routes;
 mod transactions;

@@ -11,6 +11,7 @@ use super::body::Body;
 use super::head::{Head, Rejection};
 use super::labels::{self, NamedLabel};
 use super::load::{LoadRequest, Mode};
+use super::replicas;
 use super::response::{Response, Status};
 use super::transactions::{Step, TransactionCall, required};
 use crate::runtime::mailbox::Stopped;
@@ -32,6 +33,8 @@ pub(super) enum Endpoint {
     Nodes,
     Table { database: String, table: String },
     Sql { database: Option<String> },
+    Replica(String),
+    Snapshot(String),
     Health,
     Metrics,
     Status,
@@ -181,6 +184,10 @@ impl Endpoint {
                     database: head.header("db").map(|name| String::from_utf8_lossy(name).into()),
                 },
             ),
+            ["api", "_replicas", name] if head.method != "GET" => {
+                ("POST", Self::Replica(name.into()))
+            }
+            ["api", database, "snapshot"] => (READ, Self::Snapshot(database.into())),
             ["api", "health" | "bootstrap"] => (READ, Self::Health),
             ["api", "status"] => (READ, Self::Status),
             ["metrics"] => (READ, Self::Metrics),
@@ -204,6 +211,8 @@ impl Endpoint {
             Self::Sql { database } => {
                 admin::sql(shard, database.as_deref(), body, response).await?
             }
+            Self::Replica(name) => replicas::command(shard, name, body, response).await,
+            Self::Snapshot(database) => replicas::snapshot(shard, database, response).await?,
             Self::Health => admin::health(shard, response),
             Self::Metrics => admin::metrics(shard, response).await?,
             Self::Status => admin::status(shard, response).await?,

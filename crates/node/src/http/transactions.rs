@@ -61,7 +61,11 @@ fn starrocks_call(shard: &Shard, step: Step, head: &Head<'_>) -> Result<Call, St
             if head.header("transaction_type").is_some() || head.header("channel_id").is_some() {
                 return Err("transaction_type and channel_id are not supported".into());
             }
-            let table = shard.tables.by_name(database_name, required(head, "table")?)?.id;
+            let table = shard
+                .tables
+                .writable(database_name, required(head, "table")?)
+                .map_err(|refusal| refusal.to_string())?
+                .id;
             // StarRocks takes 0 and below for no limit.
             let idle = header(head, "idle_transaction_timeout", |value| {
                 number(value, i64::MIN..=i32::MAX.into())

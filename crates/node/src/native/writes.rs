@@ -56,7 +56,7 @@ fn load_for(shard: &Shard, request: Request<'_>) -> Result<Load, Refusal> {
     let (database, table) = request.table.split_once('.').ok_or_else(|| {
         Refusal::Invalid(format!("name the table as database.table, unlike {:?}", request.table))
     })?;
-    let table = shard.tables.by_name(database, table).map_err(Refusal::NotFound)?;
+    let table = shard.tables.writable(database, table)?;
     let options = Options {
         is_partial: request.partial_columns.is_some(),
         columns: request.partial_columns.filter(|list| !list.is_empty()).map(str::to_owned),

@@ -11,6 +11,7 @@ use millrace_decode::{DecodeError, Decoder, Options};
 use millrace_schema::Table;
 
 use crate::context::Context;
+use crate::load::Refusal;
 use crate::messages::CatalogChange;
 
 /// Writers of one table seldom use more sets of options than this.
@@ -103,6 +104,13 @@ impl Tables {
                 .err()
                 .unwrap_or_else(|| format!("unknown table {database}.{table}"))
         })
+    }
+
+    /// One that takes writes.
+    pub fn writable(&self, database: &str, table: &str) -> Result<Rc<ShardTable>, Refusal> {
+        let table = self.by_name(database, table).map_err(Refusal::NotFound)?;
+        table.definition.borrow().check_writable().map_err(Refusal::Invalid)?;
+        Ok(table)
     }
 
     pub fn by_id(&self, id: TableId) -> Option<Rc<ShardTable>> {

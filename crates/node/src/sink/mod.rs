@@ -76,7 +76,7 @@ pub(crate) use self::batches::Batches;
 pub(crate) use self::delta::{DeltaSink, as_delta};
 use self::mutations::Mutations;
 use self::spool::Spool;
-pub(crate) use self::store::{Stager, Store};
+pub(crate) use self::store::{Stager, Store, remove_folder};
 
 /// A failure of one table. Its batch is kept and tried again.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;

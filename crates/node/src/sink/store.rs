@@ -77,15 +77,16 @@ impl Store {
     }
 
     pub fn create(&self, table: &Table) -> Result<(), SinkError> {
-        if self.is_spooled(table) {
-            self.spool.create(table)?;
-        }
-        self.sink.create(table)
+        self.prepare_for_loads(table).and_then(|()| self.sink.create(table))
+    }
+
+    pub fn prepare_for_loads(&self, table: &Table) -> Result<(), SinkError> {
+        if self.is_spooled(table) { self.spool.create(table) } else { Ok(()) }
     }
 
     pub fn remove(&self, table: &Table) -> Result<(), SinkError> {
         self.sink.remove(table)?;
-        if self.is_spooled(table) { self.spool.remove(table) } else { Ok(()) }
+        self.spool.remove(table)
     }
 
     /// Unless the table is spooled, `changes` are all parts. Returns how many rows were read.
@@ -119,7 +120,7 @@ impl Store {
 }
 
 /// Removes a folder with all its parts, if it is there.
-pub(super) fn remove_folder(folder: &Path) -> Result<(), SinkError> {
+pub(crate) fn remove_folder(folder: &Path) -> Result<(), SinkError> {
     match std::fs::remove_dir_all(folder) {
         Err(error) if error.kind() != ErrorKind::NotFound => {
             Err(format!("{}: {error}", folder.display()).into())

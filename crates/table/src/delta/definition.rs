@@ -17,6 +17,13 @@ const KNOWN_FEATURES: [&str; 4] = [WALL_CLOCK_TIMES, DELETION_VECTORS, INVARIANT
 
 const ENABLES_VECTORS: &str = "delta.enableDeletionVectors";
 const SCHEMA_VERSION: &str = "millrace.schemaVersion";
+/// Unlike a commit's own notes, a setting outlives a checkpoint.
+const BOOKMARK: &str = "millrace.replica";
+
+/// Other tables stay open to readers that know nothing of deletion vectors.
+fn needs_vectors(table: &Table) -> bool {
+    table.spec.layout.is_keyed() || table.replica.is_some()
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,7 +58,7 @@ impl Protocol {
         };
         let needed = [
             (WALL_CLOCK_TIMES, has(|each| each.column_type.contains(&ColumnType::DateTime))),
-            (DELETION_VECTORS, table.spec.layout.is_keyed()),
+            (DELETION_VECTORS, needs_vectors(table)),
             (INVARIANTS, has(|each| !each.nullable)),
             (APPEND_ONLY, metadata.is_append_only()),
         ];
@@ -102,8 +109,7 @@ struct Format {
 
 impl Metadata {
     pub fn of(table: &Table) -> Self {
-        let vectors =
-            table.spec.layout.is_keyed().then(|| (ENABLES_VECTORS.into(), Some("true".into())));
+        let vectors = needs_vectors(table).then(|| (ENABLES_VECTORS.into(), Some("true".into())));
         let mut metadata = Self {
             id: table.id.to_string(),
             name: None,
@@ -135,6 +141,14 @@ impl Metadata {
 
     pub fn schema_version(&self) -> u32 {
         self.setting(SCHEMA_VERSION).and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn bookmark(&self) -> Option<&str> {
+        self.setting(BOOKMARK)
+    }
+
+    pub fn set_bookmark(&mut self, bookmark: String) {
+        self.configuration.insert(BOOKMARK.into(), Some(bookmark));
     }
 
     pub fn is_append_only(&self) -> bool {

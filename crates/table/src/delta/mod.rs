@@ -50,6 +50,8 @@ pub struct DeltaLog {
     version: u64,
     protocol: Protocol,
     metadata: Metadata,
+    /// The bookmark for the next commit.
+    pub(crate) next_bookmark: Option<String>,
     /// By app id.
     txns: BTreeMap<String, Txn>,
     /// The log has no commit before this one.
@@ -109,6 +111,7 @@ impl DeltaLog {
             version,
             protocol,
             metadata,
+            next_bookmark: None,
             txns: replay.txns,
             oldest_version: commits.first().copied().unwrap_or(version),
             checkpoints: checkpoints.iter().filter_map(dated).collect(),
@@ -129,6 +132,11 @@ impl DeltaLog {
     /// The version of the table's definition that its files go by. The catalog may be ahead.
     pub fn schema_version(&self) -> u32 {
         self.metadata.schema_version()
+    }
+
+    /// What a replica has stored with its last batch.
+    pub fn bookmark(&self) -> Option<&str> {
+        self.metadata.bookmark()
     }
 
     /// What its files hold.
@@ -238,7 +246,9 @@ impl DeltaLog {
     }
 
     fn follow(&mut self, table: &Table, actions: &mut Vec<Action>) {
-        if table.schema_version > self.schema_version() {
+        let bookmark = self.next_bookmark.take();
+        if table.schema_version > self.schema_version() || bookmark.is_some() {
+            bookmark.into_iter().for_each(|bookmark| self.metadata.set_bookmark(bookmark));
             self.metadata.follow(table);
             actions.push(Action { meta_data: Some(self.metadata.clone()), ..Action::default() });
             let raised = self.protocol.raised_for(table, &self.metadata);

@@ -53,9 +53,15 @@ pub(crate) fn hashes_of(
     table: &TableSpec,
     batch: &RecordBatch,
 ) -> Result<Vec<KeyHash>, ArrowError> {
+    keys_of(table, batch).map(hashes)
+}
+
+/// For a table in which a row is known only by all that it holds.
+pub(crate) fn hashes_of_whole_rows(batch: &RecordBatch) -> Result<Vec<KeyHash>, ArrowError> {
+    comparable_rows(batch.columns()).map(hashes)
+}
+
+fn hashes(rows: Rows) -> Vec<KeyHash> {
     let hasher = *HASHER;
-    Ok(keys_of(table, batch)?
-        .iter()
-        .map(|key| KeyHash(hasher.hash(key.data()).as_u128()))
-        .collect())
+    rows.iter().map(|row| KeyHash(hasher.hash(row.data()).as_u128())).collect()
 }

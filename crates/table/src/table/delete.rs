@@ -49,7 +49,9 @@ impl DeltaTable {
         let test = |batch: &RecordBatch| Ok(predicate.matches(batch)?);
         let files = self.log.files.iter();
         files
-            .map(|(id, file)| Ok((id, Some(self.find(file, predicate.columns(), test)?))))
+            .map(|(id, file)| {
+                Ok((id, Some(self.find(file, self.reader(predicate.columns()), test)?)))
+            })
             .collect()
     }
 
@@ -95,22 +97,24 @@ impl DeltaTable {
                 }
                 Ok(matches.finish())
             };
-            doomed.push((id, Some(self.find(file, &columns, test)?)));
+            doomed.push((id, Some(self.find(file, self.reader(&columns), test)?)));
         }
         Ok(doomed)
     }
 
-    /// The live rows of a file that pass a test on some of their columns.
-    fn find(
+    fn reader<'a>(&'a self, columns: &'a [Column]) -> Reader<'a> {
+        Reader::new(&self.log.folder, columns, self.log.schema_version())
+    }
+
+    /// The live rows of a file that pass a test on the columns that `reader` gives.
+    pub(super) fn find(
         &self,
         file: &LiveFile,
-        columns: &[Column],
+        reader: Reader<'_>,
         mut test: impl FnMut(&RecordBatch) -> Result<BooleanBuffer, TableError>,
     ) -> Result<RoaringBitmap, TableError> {
         let (mut found, mut numbers) = (RoaringBitmap::new(), live_row_numbers(file)?);
-        for batch in
-            Reader::new(&self.log.folder, columns, self.log.schema_version()).live_rows(file)?
-        {
+        for batch in reader.live_rows(file)? {
             let passes = test(&without_views(&batch?)?)?;
             found.extend(
                 passes.iter().zip(&mut numbers).filter_map(|(passes, row)| passes.then_some(row)),

@@ -1,6 +1,7 @@
 //! The one writer of a Delta table.
 
 mod delete;
+mod replicate;
 
 use std::sync::Arc;
 
@@ -33,7 +34,15 @@ impl DeltaTable {
     /// Reads the log, and the keys of all rows.
     pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
         let log = DeltaLog::open(folder, table)?;
-        let index = KeyIndex::build(folder, &table.spec, log.schema_version(), &log.files)?;
+        // A replica's table may have got another key altogether, whose rows are still to come.
+        let index = match table
+            .spec
+            .key_columns()
+            .all(|column| column.as_of(log.schema_version()).is_some())
+        {
+            true => KeyIndex::build(folder, &table.spec, log.schema_version(), &log.files)?,
+            false => KeyIndex::default(),
+        };
         Ok(Self { planned_at: log.version(), log, index, converted: Vec::new(), sweep: None })
     }
 
@@ -59,6 +68,21 @@ impl DeltaTable {
     ) -> Result<(), E> {
         self.refresh(table)?;
         self.convert_files(table)?;
+        let outdated = self.apply(table, buckets, mutations)?;
+        let operation =
+            if table.spec.layout.is_keyed() { Operation::Merge } else { Operation::Append };
+        self.commit_files(table, operation, Some(position))?;
+        outdated.iter().for_each(|name| self.log.folder.discard(name));
+        Ok(())
+    }
+
+    /// Returns the staged files that are of no use once the next commit is made.
+    fn apply<E: From<TableError>>(
+        &mut self,
+        table: &Arc<Table>,
+        buckets: usize,
+        mutations: impl Iterator<Item = Result<Mutation, E>>,
+    ) -> Result<Vec<String>, E> {
         let (folder, mut staged) = (self.log.folder.clone(), Vec::new());
         let mut merge = Merge::new(&folder, table, &mut self.log.files, &mut self.index, buckets);
         for mutation in mutations {
@@ -72,11 +96,7 @@ impl DeltaTable {
         for (part, schema_version) in staged {
             self.add_part(table, &part, schema_version, &mut outdated)?;
         }
-        let operation =
-            if table.spec.layout.is_keyed() { Operation::Merge } else { Operation::Append };
-        self.commit_files(table, operation, Some(position))?;
-        outdated.iter().for_each(|name| folder.discard(name));
-        Ok(())
+        Ok(outdated)
     }
 
     /// A part is a JSON array of `add` actions. Its files that had to be converted join `outdated`.

@@ -157,6 +157,7 @@ impl DeltaTable {
         match outcome.0 {
             Outcome::Vacuumed { oldest_version } => self.log.handle_vacuumed(oldest_version),
             Outcome::Rewritten(all) if all[0].plan.is_conversion() => self.converted.extend(all),
+            Outcome::Rewritten(_) if self.awaits_replica(table) => {}
             Outcome::Rewritten(all) => {
                 // Columns that the table has gained must be in the log before they are in a file.
                 self.catch_up(table)?;

@@ -45,7 +45,7 @@ impl LoadRequest {
         let arrived = shard.now();
         let (headers, problem) = Headers::parse(head, mode);
         let Headers { label, mode, .. } = headers;
-        let table = shard.tables.by_name(database, table).map_err(Refusal::NotFound);
+        let table = shard.tables.writable(database, table);
         let key = |table: &ShardTable| {
             label.map(|label| LabelKey::new(table.definition().database, label))
         };
