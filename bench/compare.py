@@ -4,6 +4,7 @@ import argparse
 import os
 
 import bulk
+import duplication
 import footprint
 import keyed
 import longevity
@@ -24,6 +25,7 @@ PARTS = [
     "keys",
     "commits",
     "replica",
+    "duplication",
     "large",
     "overload",
     "idle",
@@ -71,6 +73,8 @@ def main() -> None:
     elif arguments.part == "replica":
         for set_up in filter(lambda name: arguments.only in name, primary.SET_UPS):
             replica.measure(figures, set_up, arguments.rounds, arguments.seconds)
+    elif arguments.part == "duplication":
+        duplication.measure(figures, arguments.rounds, arguments.seconds)
     elif arguments.part == "large":
         for _ in range(arguments.rounds):
             footprint.measure_large_body(figures, arguments.seconds)

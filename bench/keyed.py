@@ -32,12 +32,17 @@ def batches(events: pl.DataFrame, keys: int, count: int | None) -> Iterator[pa.T
         in_order = range(index * BATCH_ROWS, (index + 1) * BATCH_ROWS)
         ids = pl.Series("id", in_order if count is None else draw(range(keys), BATCH_ROWS))
         rows = events.slice(index * BATCH_ROWS % events.height, BATCH_ROWS).with_columns(ids)
-        table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
-        fields = [
-            field.with_type(pa.string()) if field.type == pa.large_string() else field
-            for field in table.schema
-        ]
-        yield table.cast(pa.schema(fields))
+        yield as_arrow(rows)
+
+
+def as_arrow(rows: pl.DataFrame) -> pa.Table:
+    """In the columns' own types."""
+    table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
+    fields = [
+        field.with_type(pa.string()) if field.type == pa.large_string() else field
+        for field in table.schema
+    ]
+    return table.cast(pa.schema(fields))
 
 
 def as_stream(table: pa.Table) -> bytes:
@@ -47,9 +52,9 @@ def as_stream(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def load(server: servers.Server, bodies: Iterator[bytes]) -> None:
+def load(server: servers.Server, bodies: Iterator[bytes], format: str = "arrow") -> None:
     """One after another, each until it is visible."""
-    headers = {**servers.AUTH, "format": "arrow"}
+    headers = {**servers.AUTH, "format": format}
     with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
         for body in bodies:
             connection.request("PUT", "/api/d/t/_stream_load", body, headers)

@@ -53,11 +53,16 @@ def free_port() -> int:
 
 @contextmanager
 def serving(
-    command: Command, port: int, folder: Path, user: str | None = None, settling_seconds: float = 1
+    command: Command,
+    port: int,
+    folder: Path,
+    user: str | None = None,
+    settling_seconds: float = 1,
+    cpu: int = SERVER_CPU,
 ) -> Iterator[Server]:
     with (
         (folder / "server.log").open("w") as log,
-        subprocess.Popen(pinned(SERVER_CPU, command), stderr=log, user=user, cwd=folder) as process,
+        subprocess.Popen(pinned(cpu, command), stderr=log, user=user, cwd=folder) as process,
     ):
         try:
             while True:
@@ -75,18 +80,20 @@ def serving(
 
 
 @contextmanager
-def millrace_in(folder: Path, config: str = "", settling_seconds: float = 1) -> Iterator[Server]:
+def millrace_in(
+    folder: Path, config: str = "", settling_seconds: float = 1, cpu: int = SERVER_CPU
+) -> Iterator[Server]:
     port = free_port()
     (folder / "millrace.toml").write_text(config)
     options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
     command: Command = [MILLRACE, "serve", *options, "--listen", "127.0.0.1:0"]
-    with serving(command, port, folder, settling_seconds=settling_seconds) as server:
+    with serving(command, port, folder, settling_seconds=settling_seconds, cpu=cpu) as server:
         yield server
 
 
 @contextmanager
-def millrace(config: str = "") -> Iterator[Server]:
-    with scratch() as folder, millrace_in(folder, config) as server:
+def millrace(config: str = "", cpu: int = SERVER_CPU) -> Iterator[Server]:
+    with scratch() as folder, millrace_in(folder, config, cpu=cpu) as server:
         yield server
 
 

@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import resource
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -58,3 +59,13 @@ def pair(primary, node):
     """The tests of a set-up share its log, as the databases of a real server do."""
     with Pair(primary, node) as pair:
         yield pair
+
+
+@pytest.fixture(scope="session")
+def identity(tmp_path_factory):
+    """The files of a key, and of its certificate for 127.0.0.1."""
+    key, certificate = (tmp_path_factory.mktemp("tls") / name for name in ["key", "certificate"])
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=server"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key, certificate

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import random
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -286,12 +285,9 @@ def test_add_names_what_has_to_change(pair, tmp_path):
     assert not pair.path("marks").exists()
 
 
-def test_tls_and_a_failover(primary, node, tmp_path):
+def test_tls_and_a_failover(primary, node, identity, tmp_path):
     """The second server is the first one's files under another identity."""
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=primary"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    key, certificate = identity
     tls = [f"--ssl-key={key}", f"--ssl-cert={certificate}"]
     (tmp_path / "server").mkdir()
     with Primary(primary.set_up, tmp_path / "server", *tls) as server, Pair(server, node) as pair:

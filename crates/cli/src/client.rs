@@ -4,7 +4,6 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use millrace_node::ReplicaCommand;
 use millrace_node::status::{NodeStatus, TableInfo};
 use millrace_schema::{TableName, check_name};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -84,9 +83,15 @@ impl Client {
         self.outcome(request.send(statements))
     }
 
-    pub fn command_replica(&self, name: &str, command: &ReplicaCommand) -> anyhow::Result<()> {
+    /// For a replica or a duplication.
+    pub fn command(
+        &self,
+        kind: &str,
+        name: &str,
+        command: &impl serde::Serialize,
+    ) -> anyhow::Result<()> {
         let url =
-            format!("{}/api/_replicas/{}", self.url, utf8_percent_encode(name, NON_ALPHANUMERIC));
+            format!("{}/api/{kind}/{}", self.url, utf8_percent_encode(name, NON_ALPHANUMERIC));
         let request = self.agent.post(url).header("Authorization", ROOT_AUTHORIZATION);
         self.outcome(request.send(serde_json::to_string(command)?)).map(drop)
     }

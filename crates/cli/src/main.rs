@@ -2,8 +2,10 @@
 
 mod bench;
 mod client;
+mod dup;
 mod grid;
 mod load;
+mod password;
 mod replica;
 mod scan;
 mod serve;
@@ -31,6 +33,8 @@ enum Command {
     Scan(scan::Arguments),
     /// Copies MySQL or MariaDB databases and follows their changes
     Replica(replica::Arguments),
+    /// Keeps a table at another site up to date
+    Dup(dup::Arguments),
     /// Shows a node's shards, labels and tables
     Status(status::Arguments),
     /// Measures a node's throughput and latency
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
         Command::Load(arguments) => load::run(&arguments),
         Command::Scan(arguments) => scan::run(&arguments),
         Command::Replica(arguments) => replica::run(arguments),
+        Command::Dup(arguments) => dup::run(arguments),
         Command::Status(arguments) => status::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
     };

@@ -14,6 +14,7 @@ use url::Url;
 
 use crate::client::{Client, Target, table_name};
 use crate::grid::{self, say};
+use crate::password;
 
 const PASSWORD_VARIABLE: &str = "MILLRACE_SOURCE_PASSWORD";
 const DEFAULT_PORT: u16 = 3306;
@@ -137,12 +138,7 @@ impl Source {
                 bail!("give the password in --source or in --password-file, not both")
             }
             (Some(password), None) => decode(password)?,
-            (None, Some(path)) => {
-                let text = std::fs::read_to_string(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().into()
-            }
-            (None, None) => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),
+            (None, file) => password::read(file.as_deref(), PASSWORD_VARIABLE)?,
         };
         let host = url.host_str().context(SHAPE)?.trim_matches(['[', ']']).into();
         Ok((host, url.port().unwrap_or(DEFAULT_PORT), decode(url.username())?, Password(password)))
@@ -193,7 +189,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         Action::Copy { name, tables } => (name, ReplicaCommand::Copy(tables)),
         Action::Remove { name, drop_tables } => (name, ReplicaCommand::Remove { drop_tables }),
     };
-    client.command_replica(&name, &command)?;
+    client.command("_replicas", &name, &command)?;
     say("OK")
 }
 

@@ -19,7 +19,7 @@ fn span(seconds: u64) -> String {
     format!("{:#}", SignedDuration::from_secs(seconds as i64))
 }
 
-fn mebibytes(bytes: u64) -> String {
+pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 

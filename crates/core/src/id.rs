@@ -37,3 +37,32 @@ impl fmt::Display for TableId {
         self.0.fmt(f)
     }
 }
+
+/// A table at one site, as other sites know it. Origins are in the order of their cluster ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin(pub u64);
+
+impl Origin {
+    /// With the cluster id, they fit a signed column.
+    const TABLE_BITS: u32 = 47;
+
+    /// A table that is made again, even under the same cluster id, is another origin.
+    pub fn new(cluster_id: u16, table: TableId) -> Self {
+        let bits = table.0.as_u64_pair().1 & ((1 << Self::TABLE_BITS) - 1);
+        Self(u64::from(cluster_id) << Self::TABLE_BITS | bits)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::str::FromStr for Origin {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}

@@ -47,6 +47,8 @@ pub struct Config {
     pub labels: LabelConfig,
     /// The write-ahead log.
     pub log: LogConfig,
+    /// Lets other sites ship to the native port over TLS.
+    pub tls: Option<TlsConfig>,
     /// How long transactions may stay undecided.
     pub transactions: TransactionConfig,
     /// How long old versions of tables are kept.
@@ -86,6 +88,16 @@ pub struct LabelConfig {
 pub struct LogConfig {
     /// The size of each of its files.
     pub segment_mib: usize,
+}
+
+/// The node's identity, as two files in PEM.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    /// Its own first, and then any that lead to the authority.
+    pub certificate: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
 }
 
 /// How long transactions may stay undecided.
@@ -143,6 +155,7 @@ impl Default for Config {
             batch: BatchConfig::default(),
             labels: LabelConfig::default(),
             log: LogConfig::default(),
+            tls: None,
             transactions: TransactionConfig::default(),
             upkeep: UpkeepConfig::default(),
             waiters: WaiterConfig::default(),

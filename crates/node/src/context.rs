@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_rustls::TlsAcceptor;
 use millrace_core::SlotMap;
 use millrace_wal::LogError;
 
@@ -29,6 +30,8 @@ pub(crate) struct Context {
     pub shards: Vec<Mailbox<ToShard>>,
     pub coordinator: Mailbox<ToCoordinator>,
     pub replicas: Replicas,
+    pub has_delta_sink: bool,
+    pub tls: Option<TlsAcceptor>,
     pub store: Arc<Store>,
     pub pool: BlockingPool,
     pub alarm: Alarm,

@@ -58,6 +58,16 @@ impl KeyBudget {
         self.indexed.fetch_add(now.wrapping_sub(before), Ordering::Relaxed);
     }
 
+    /// For rows that come past admission, from a replica's source or another site.
+    pub fn check_room_for(&self, new_keys: u64) -> Result<(), String> {
+        let (wanted, limit) = (self.indexed() + new_keys, self.limit);
+        (new_keys == 0 || wanted <= limit).then_some(()).ok_or_else(|| {
+            format!(
+                "the key index needs room for {wanted} keys and has {limit}; raise key_index_mib"
+            )
+        })
+    }
+
     pub fn claim(self: &Arc<Self>) -> KeyClaim {
         KeyClaim { budget: self.clone(), keys: 0 }
     }

@@ -12,6 +12,7 @@ mod catalog;
 mod config;
 mod context;
 mod coordinator;
+mod duplication;
 mod error;
 mod http;
 mod key_budget;
@@ -21,6 +22,7 @@ mod memory_plan;
 mod messages;
 mod native;
 mod node;
+mod records;
 mod recovery;
 mod replicas;
 mod running;
@@ -28,11 +30,14 @@ mod runtime;
 mod shard;
 pub mod sink;
 pub mod status;
+mod tls;
 mod users;
 
 pub use config::{
-    BatchConfig, Config, LabelConfig, LogConfig, TransactionConfig, UpkeepConfig, WaiterConfig,
+    BatchConfig, Config, LabelConfig, LogConfig, TlsConfig, TransactionConfig, UpkeepConfig,
+    WaiterConfig,
 };
+pub use duplication::{DuplicationCommand, DuplicationSettings};
 pub use error::NodeError;
 pub use millrace_client as client;
 pub use node::{Node, Stopper};

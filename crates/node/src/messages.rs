@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millrace_core::{
-    Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Slice, Stamp, TableId, TableTag, TxnId,
-    TxnState, WriterId,
+    Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Origin, Slice, Stamp, TableId, TableTag,
+    TxnId, TxnState, WriterId,
 };
 use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
 use uuid::Uuid;
 
-use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput};
+use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput, StoredEdge};
+use crate::duplication::{self, DuplicationCommand, Duplicator, Letter};
 use crate::load::{Receipt, Refusal, Write};
+use crate::records::Record;
 use crate::runtime::mailbox::{Message, Reply};
 use crate::shard::{LabelState, Reservation, TxnRequest};
 use crate::sink::{Part, SinkError};
@@ -57,6 +59,8 @@ pub(crate) enum ToShard {
     Cut(Stamp, Arc<[TableId]>, Reply<Vec<(TableId, Slice)>>),
     /// Writes these rows to the sink.
     Apply(Arc<Table>, Arc<[Change]>, Reply<Result<Part, SinkError>>),
+    /// Starts to ship this shard's share of a duplication.
+    Duplicate(Duplicator),
     /// The memory of a slice is free again.
     Release(TableId, usize),
     Catalog(CatalogChange, Reply<()>),
@@ -79,6 +83,7 @@ impl Message for ToShard {
                 | Serve(..)
                 | Cut(..)
                 | Apply(..)
+                | Duplicate(..)
                 | Release(..)
                 | Catalog(..)
                 | Status(..)
@@ -104,6 +109,11 @@ pub(crate) enum ToCoordinator {
     Replica(String, ReplicaRequest),
     /// A transaction-consistent set of versions of a replicated database's tables.
     Snapshot(String, Reply<Result<Snapshot, Refusal>>),
+    /// For the duplication of this name.
+    Duplication(String, DuplicationCommand, Reply<Result<(), SinkError>>),
+    RestoreDuplication(String, Box<Record<StoredEdge>>),
+    /// From the table of another site.
+    Letter(Origin, Box<Letter>, Reply<Result<duplication::Receipt, SinkError>>),
     /// From the log's keeper, before a checkpoint.
     Positions(Reply<Positions>),
     /// From the log's keeper, after one.
@@ -122,6 +132,8 @@ impl Message for ToCoordinator {
                 | Self::Sql(..)
                 | Self::AddColumns(..)
                 | Self::Snapshot(..)
+                | Self::Duplication(..)
+                | Self::Letter(..)
                 | Self::Status(..)
         )
     }

@@ -13,6 +13,7 @@ use millrace_wal::Folder;
 
 use crate::acceptor::Acceptor;
 use crate::context::Context;
+use crate::duplication::Inboxes;
 use crate::key_budget::KeyBudget;
 use crate::log_keeper::{LogKeeper, ToKeeper};
 use crate::memory_plan::MemoryPlan;
@@ -47,6 +48,8 @@ impl Running {
     /// Recovers, publishes what the last run left pending, and starts to serve.
     pub fn start(config: &Config, sink: Option<Box<dyn Sink>>) -> Result<Self, NodeError> {
         config.check()?;
+        let tls =
+            config.tls.as_ref().map(crate::tls::acceptor).transpose().map_err(NodeError::Config)?;
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
         let memory = MemoryPlan::new(config, slots.shards())?;
@@ -65,8 +68,8 @@ impl Running {
         let (alarm, alarms) = unbounded();
         let alarm = Alarm(alarm);
         let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
+        let has_delta_sink = sink.is_none();
         // Another sink finds its keys by itself.
-        let replicas = Replicas::new(sink.is_none());
         let keys = KeyBudget::new(if sink.is_some() { usize::MAX } else { memory.key_index });
         let sink = match sink {
             Some(sink) => sink,
@@ -93,7 +96,9 @@ impl Running {
                 clock,
                 shards,
                 coordinator,
-                replicas,
+                replicas: Replicas::new(),
+                has_delta_sink,
+                tls,
                 store,
                 pool,
                 alarm,
@@ -111,6 +116,7 @@ impl Running {
         running.start_threads(recovered, keeper_queue, &cpus)?;
         running.flush()?;
         running.context.start_replicas()?;
+        running.start_duplications()?;
         running.ask_shards(ToShard::Serve)?;
         for acceptor in running.acceptors.clone() {
             let context = running.context.clone();
@@ -147,6 +153,16 @@ impl Running {
             self.shard_threads.push(alarm.spawn(format!("shard-{index}"), run)?);
         }
         self.ask_shards(ToShard::AwaitIdle)
+    }
+
+    fn start_duplications(&self) -> Result<(), NodeError> {
+        Inboxes::new(&self.context.config.data_dir).remove_abandoned();
+        for (name, record) in self.context.duplication_records().read_all()? {
+            self.context
+                .coordinator
+                .send_blocking(ToCoordinator::RestoreDuplication(name, Box::new(record)));
+        }
+        Ok(())
     }
 
     /// Blocks until the node is stopped, or any part of it fails. Either way all of it stops.

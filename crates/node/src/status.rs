@@ -38,6 +38,8 @@ pub struct NodeStatus {
 pub struct CoordinatorStatus {
     /// By name.
     pub tables: Vec<TableStatus>,
+    /// By name.
+    pub duplications: Vec<DuplicationStatus>,
     /// Transaction states that a shard took.
     pub pushes_sent: u64,
     /// Transaction states that were given up, and left to polls.
@@ -83,6 +85,60 @@ pub struct ReplicaStatus {
     /// Its state, position, lag and counts.
     #[serde(flatten)]
     pub progress: millrace_binlog::Status,
+}
+
+/// One duplication. Counts are since the node started.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DuplicationStatus {
+    /// Its name.
+    pub name: String,
+    /// As `database.table`.
+    pub table: String,
+    /// The target's address.
+    pub to: String,
+    /// What it is doing.
+    pub state: DuplicationState,
+    /// What the target has yet to confirm.
+    pub backlog_bytes: u64,
+    /// Of that, what it has staged of a copy.
+    pub copied_bytes: u64,
+    /// The age of the oldest commit that the target lacks, or 0.
+    pub lag_ms: u64,
+    /// The target is to get a copy, or is getting one.
+    pub needs_copy: bool,
+    /// Copies that were completed.
+    pub copies: u64,
+    /// It may have passed; `state` tells.
+    pub last_error: Option<String>,
+    /// By index.
+    pub shards: Vec<ShippingStatus>,
+}
+
+/// What a duplication is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DuplicationState {
+    /// For the first time since it was started or resumed.
+    Connecting,
+    /// Shipping all of the table's rows.
+    Copying,
+    /// Shipping each commit.
+    Following,
+    /// After a failure or a refusal.
+    Retrying,
+    /// Until it is resumed.
+    Paused,
+}
+
+/// One duplication's requests from one shard.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShippingStatus {
+    /// Those that the target has confirmed.
+    pub shipped_ops: u64,
+    /// Those that it refused or did not answer.
+    pub failed_shipping_ops: u64,
+    /// In those that it has confirmed.
+    pub shipped_bytes: u64,
 }
 
 /// What the `millrace` command needs to load or scan a table. Its shape may change.
@@ -143,7 +199,7 @@ pub struct ShardCounters {
     pub txn_state_polls: u64,
 }
 
-/// A name after `millrace_`, a description, and where the value is. `_total` marks a counter.
+/// A name after `millrace_`, a description, and where the value is. `_total` or `_ops` marks a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 
 const NODE_METRICS: &[Metric<NodeStatus>] = &[
@@ -235,6 +291,23 @@ const REPLICA_METRICS: &[Metric<millrace_binlog::Status>] = &[
     }),
 ];
 
+const DUPLICATION_METRICS: &[Metric<DuplicationStatus>] = &[
+    ("dup_backlog_bytes", "What the target has yet to confirm.", |each| each.backlog_bytes),
+    ("dup_lag_milliseconds", "The age of the oldest commit that it lacks.", |each| each.lag_ms),
+    ("dup_retrying", "1 after a failure or a refusal, until that has passed.", |each| {
+        (each.state == DuplicationState::Retrying).into()
+    }),
+    ("dup_copies_total", "Copies completed.", |each| each.copies),
+];
+
+const SHIPPING_METRICS: &[Metric<ShippingStatus>] = &[
+    ("dup_shipped_ops", "Requests that the target has confirmed.", |each| each.shipped_ops),
+    ("dup_failed_shipping_ops", "Requests that it refused or did not answer.", |each| {
+        each.failed_shipping_ops
+    }),
+    ("dup_shipped_bytes_total", "Bytes that it has confirmed.", |each| each.shipped_bytes),
+];
+
 impl NodeStatus {
     /// In Prometheus' text format.
     pub(crate) fn metrics(&self) -> Result<String, fmt::Error> {
@@ -258,6 +331,17 @@ impl NodeStatus {
             .iter()
             .map(|each| (format!("{{replica=\"{}\"}}", each.name), &each.progress));
         write_metrics(&mut text, REPLICA_METRICS, &replicas.collect::<Vec<_>>())?;
+        let (mut duplications, mut shipping) = (Vec::new(), Vec::new());
+        for each in &self.coordinator.duplications {
+            let labels = format!("duplication=\"{}\",table=\"{}\"", each.name, each.table);
+            let shards = each.shards.iter().enumerate();
+            shipping.extend(
+                shards.map(|(index, shard)| (format!("{{{labels},shard=\"{index}\"}}"), shard)),
+            );
+            duplications.push((format!("{{{labels}}}"), each));
+        }
+        write_metrics(&mut text, DUPLICATION_METRICS, &duplications)?;
+        write_metrics(&mut text, SHIPPING_METRICS, &shipping)?;
         Ok(text)
     }
 }
@@ -268,7 +352,8 @@ fn write_metrics<T>(
     subjects: &[(String, &T)],
 ) -> fmt::Result {
     for (name, help, value) in metrics {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let kind =
+            if name.ends_with("_total") || name.ends_with("_ops") { "counter" } else { "gauge" };
         writeln!(text, "# HELP millrace_{name} {help}\n# TYPE millrace_{name} {kind}")?;
         for (labels, subject) in subjects {
             writeln!(text, "millrace_{name}{labels} {}", value(subject))?;

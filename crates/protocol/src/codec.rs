@@ -8,7 +8,8 @@ use millrace_core::{PollTarget, Push, Stamp, TableId, TxnId, TxnState, WriterId}
 
 use crate::message_generated::millrace as wire;
 use crate::{
-    Ack, Done, Fault, Format, FrameError, HEADER_SIZE, Header, Message, Step, Sum, Welcome, Write,
+    Ack, Done, Duplicate, Fault, Format, FrameError, HEADER_SIZE, Header, Message, Step, Sum,
+    Welcome, Write,
 };
 
 /// Longer text is shortened, so that any message fits. No name or password is this long.
@@ -145,6 +146,9 @@ fn read_body(root: wire::Message<'_>) -> Result<Message<'_>, FrameError> {
     } else if let Some(advance) = root.body_as_advance() {
         let (step, ack) = (numbered(&STEPS, advance.step().0)?, numbered(&ACKS, advance.ack().0)?);
         Message::Advance { txn: TxnId(advance.txn_id()), step, ack }
+    } else if let Some(request) = root.body_as_duplicate() {
+        let (cluster_id, operation) = (request.cluster_id(), request.operation());
+        Message::Duplicate(Duplicate { stamp: Stamp(request.timestamp()), cluster_id, operation })
     } else if let Some(hello) = root.body_as_hello() {
         let [user, password] = [hello.user(), hello.password()].map(Option::unwrap_or_default);
         Message::Hello { user, password, writer: id(hello.writer_id()).map(WriterId) }
@@ -296,6 +300,10 @@ impl Encoder {
                 let (txn_id, opened) = (txn.0, opened.0);
                 let poll = wire::TxnStatePollArgs { txn_id, table_id_high, table_id_low, opened };
                 body!(&mut self.builder, TxnStatePoll, poll)
+            }
+            Message::Duplicate(Duplicate { stamp: Stamp(timestamp), cluster_id, operation }) => {
+                let request = wire::DuplicateArgs { timestamp, cluster_id, operation };
+                body!(&mut self.builder, Duplicate, request)
             }
             Message::Resume => body!(&mut self.builder, Resume, wire::ResumeArgs {}),
             Message::Begin => body!(&mut self.builder, Begin, wire::BeginArgs {}),

@@ -13,4 +13,4 @@ mod tests;
 
 pub use codec::{Encoder, Frame, Frames, TEXT_SIZE_MAX};
 pub use frame::{FrameError, HEADER_SIZE, Header, MESSAGE_SIZE_MAX, PAYLOAD_SIZE_MAX, Sum};
-pub use message::{Ack, Done, Fault, Format, Message, Step, Welcome, Write};
+pub use message::{Ack, Done, Duplicate, Fault, Format, Message, Step, Welcome, Write};

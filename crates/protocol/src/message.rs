@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millrace_core::{PollTarget, Push, TxnId, TxnState, WriterId};
+use millrace_core::{PollTarget, Push, Stamp, TxnId, TxnState, WriterId};
 
 /// What one frame says. `flatbuffers/message.fbs` describes each field.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,18 @@ pub enum Message<'a> {
     Sql,
     Done(Done),
     Refused { fault: Fault, reason: &'a str },
+    Duplicate(Duplicate),
+}
+
+/// A request from another site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Duplicate {
+    /// The sender's clock.
+    pub stamp: Stamp,
+    /// The sender's.
+    pub cluster_id: u16,
+    /// Says what the payload is.
+    pub operation: u8,
 }
 
 /// The answer to a client's first frame.

@@ -514,13 +514,13 @@ pub mod millrace {
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
-    pub const ENUM_MAX_BODY: u8 = 12;
+    pub const ENUM_MAX_BODY: u8 = 13;
     #[deprecated(
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
     #[allow(non_camel_case_types)]
-    pub const ENUM_VALUES_BODY: [Body; 13] = [
+    pub const ENUM_VALUES_BODY: [Body; 14] = [
         Body::NONE,
         Body::TxnStateUpdate,
         Body::TxnStatePoll,
@@ -534,6 +534,7 @@ pub mod millrace {
         Body::Sql,
         Body::Done,
         Body::Refused,
+        Body::Duplicate,
     ];
 
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -554,9 +555,10 @@ pub mod millrace {
         pub const Sql: Self = Self(10);
         pub const Done: Self = Self(11);
         pub const Refused: Self = Self(12);
+        pub const Duplicate: Self = Self(13);
 
         pub const ENUM_MIN: u8 = 0;
-        pub const ENUM_MAX: u8 = 12;
+        pub const ENUM_MAX: u8 = 13;
         pub const ENUM_VALUES: &'static [Self] = &[
             Self::NONE,
             Self::TxnStateUpdate,
@@ -571,6 +573,7 @@ pub mod millrace {
             Self::Sql,
             Self::Done,
             Self::Refused,
+            Self::Duplicate,
         ];
         /// Returns the variant's name or "" if unknown.
         pub fn variant_name(self) -> Option<&'static str> {
@@ -588,6 +591,7 @@ pub mod millrace {
                 Self::Sql => Some("Sql"),
                 Self::Done => Some("Done"),
                 Self::Refused => Some("Refused"),
+                Self::Duplicate => Some("Duplicate"),
                 _ => None,
             }
         }
@@ -1917,6 +1921,138 @@ pub mod millrace {
             ds.finish()
         }
     }
+    pub enum DuplicateOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// From another site. Only the operation says what the payload is.
+    pub struct Duplicate<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Duplicate<'a> {
+        type Inner = Duplicate<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Duplicate<'a> {
+        pub const VT_TIMESTAMP: ::flatbuffers::VOffsetT = 4;
+        pub const VT_CLUSTER_ID: ::flatbuffers::VOffsetT = 6;
+        pub const VT_OPERATION: ::flatbuffers::VOffsetT = 8;
+
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Duplicate { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            args: &'args DuplicateArgs,
+        ) -> ::flatbuffers::WIPOffset<Duplicate<'bldr>> {
+            let mut builder = DuplicateBuilder::new(_fbb);
+            builder.add_timestamp(args.timestamp);
+            builder.add_cluster_id(args.cluster_id);
+            builder.add_operation(args.operation);
+            builder.finish()
+        }
+
+        /// The sender's clock, in nanoseconds since 1970.
+        #[inline]
+        pub fn timestamp(&self) -> u64 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u64>(Duplicate::VT_TIMESTAMP, Some(0)).unwrap() }
+        }
+        #[inline]
+        pub fn cluster_id(&self) -> u16 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u16>(Duplicate::VT_CLUSTER_ID, Some(0)).unwrap() }
+        }
+        #[inline]
+        pub fn operation(&self) -> u8 {
+            // Safety:
+            // Created from valid Table for this object
+            // which contains a valid value in this slot
+            unsafe { self._tab.get::<u8>(Duplicate::VT_OPERATION, Some(0)).unwrap() }
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Duplicate<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?
+                .visit_field::<u64>("timestamp", Self::VT_TIMESTAMP, false)?
+                .visit_field::<u16>("cluster_id", Self::VT_CLUSTER_ID, false)?
+                .visit_field::<u8>("operation", Self::VT_OPERATION, false)?
+                .finish();
+            Ok(())
+        }
+    }
+    pub struct DuplicateArgs {
+        pub timestamp: u64,
+        pub cluster_id: u16,
+        pub operation: u8,
+    }
+    impl<'a> Default for DuplicateArgs {
+        #[inline]
+        fn default() -> Self {
+            DuplicateArgs { timestamp: 0, cluster_id: 0, operation: 0 }
+        }
+    }
+
+    pub struct DuplicateBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DuplicateBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn add_timestamp(&mut self, timestamp: u64) {
+            self.fbb_.push_slot::<u64>(Duplicate::VT_TIMESTAMP, timestamp, 0);
+        }
+        #[inline]
+        pub fn add_cluster_id(&mut self, cluster_id: u16) {
+            self.fbb_.push_slot::<u16>(Duplicate::VT_CLUSTER_ID, cluster_id, 0);
+        }
+        #[inline]
+        pub fn add_operation(&mut self, operation: u8) {
+            self.fbb_.push_slot::<u8>(Duplicate::VT_OPERATION, operation, 0);
+        }
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> DuplicateBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            DuplicateBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Duplicate<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Duplicate<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Duplicate");
+            ds.field("timestamp", &self.timestamp());
+            ds.field("cluster_id", &self.cluster_id());
+            ds.field("operation", &self.operation());
+            ds.finish()
+        }
+    }
     pub enum DoneOffset {}
     #[derive(Copy, Clone, PartialEq)]
 
@@ -2474,6 +2610,21 @@ pub mod millrace {
                 None
             }
         }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_duplicate(&self) -> Option<Duplicate<'a>> {
+            if self.body_type() == Body::Duplicate {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Duplicate::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
     }
 
     impl ::flatbuffers::Verifiable for Message<'_> {
@@ -2547,6 +2698,11 @@ pub mod millrace {
                         Body::Refused => v
                             .verify_union_variant::<::flatbuffers::ForwardsUOffset<Refused>>(
                                 "Body::Refused",
+                                pos,
+                            ),
+                        Body::Duplicate => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Duplicate>>(
+                                "Body::Duplicate",
                                 pos,
                             ),
                         _ => Ok(()),
@@ -2711,6 +2867,16 @@ pub mod millrace {
                 }
                 Body::Refused => {
                     if let Some(x) = self.body_as_refused() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Duplicate => {
+                    if let Some(x) = self.body_as_duplicate() {
                         ds.field("body", &x)
                     } else {
                         ds.field(

@@ -148,6 +148,7 @@ impl Table {
     pub fn altered(&self, alterations: &[Alteration], now: &str) -> Result<Self, String> {
         let mut next = Self { schema_version: self.schema_version + 1, ..self.clone() };
         alterations.iter().try_for_each(|alteration| next.alter(alteration, now))?;
+        next.count_revisions(self);
         self.followed_by(next)
     }
 
@@ -168,7 +169,7 @@ impl Table {
     /// The same table under another name in its database.
     pub fn renamed(&self, name: String) -> Self {
         let mut next = Self { schema_version: self.schema_version + 1, ..self.clone() };
-        next.spec.name.table = name;
+        (next.spec.name.table, next.revision) = (name, self.revision + 1);
         next
     }
 

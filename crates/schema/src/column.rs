@@ -1,12 +1,19 @@
 //! A column's definition, today and at earlier versions of its table.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use arrow_schema::Field;
+use millrace_core::Origin;
 use serde::{Deserialize, Serialize};
 
 use crate::ColumnType;
 use crate::table::{Backquoted, Quoted};
+
+/// In the files of a duplicated table with a key, each row's version.
+pub const VERSION_COLUMN: &str = "__version";
+/// And the site that it came from.
+pub const ORIGIN_COLUMN: &str = "__origin";
 
 const COLUMN_NAME_LENGTH_MAX: usize = 1024;
 
@@ -17,7 +24,7 @@ pub fn check_column_name(name: &str) -> Result<(), String> {
             "a column's name is 1 to {COLUMN_NAME_LENGTH_MAX} bytes without control characters"
         ));
     }
-    if ["__op", "__row", "__DORIS_DELETE_SIGN__"]
+    if ["__op", "__row", "__DORIS_DELETE_SIGN__", VERSION_COLUMN, ORIGIN_COLUMN]
         .iter()
         .any(|reserved| name.eq_ignore_ascii_case(reserved))
     {
@@ -27,7 +34,7 @@ pub fn check_column_name(name: &str) -> Result<(), String> {
 }
 
 /// Names a column in the log, whatever it is called or wherever it stands later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
 /// What a column holds when a row does not mention it.
@@ -76,6 +83,12 @@ pub struct ColumnHistory {
     pub backfill: Option<String>,
     /// Oldest first.
     pub(crate) earlier: Vec<FormerColumn>,
+    /// Counts the changes to it, at whichever site.
+    #[serde(default)]
+    pub(crate) revision: u32,
+    /// The same column at other sites.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) twins: BTreeSet<(Origin, ColumnId)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

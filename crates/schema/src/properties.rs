@@ -104,6 +104,10 @@ impl Properties {
         self.dead_letter_table.as_deref()
     }
 
+    pub(crate) fn keep_all_partitions(&mut self) {
+        self.partition_live_number = None;
+    }
+
     /// The table's own time for which replaced files and old versions stay readable.
     pub fn retention(&self) -> Option<Duration> {
         self.retention_seconds.map(Duration::from_secs)

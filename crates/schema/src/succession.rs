@@ -73,6 +73,7 @@ impl Table {
         if self.spec.columns.iter().any(|column| next.spec.column(column.id).is_none()) {
             next.column_id_floor = self.next_column_id();
         }
+        next.count_revisions(self);
         self.followed_by(next)
     }
 

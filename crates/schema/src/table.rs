@@ -43,6 +43,9 @@ pub struct Table {
     /// No column that it has dropped had an id this high.
     #[serde(default)]
     pub(crate) column_id_floor: u32,
+    /// Counts the changes to its name, comment and order of columns, at whichever site.
+    #[serde(default)]
+    pub revision: u32,
     /// The replica that it belongs to, which alone may change its rows and columns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
@@ -61,6 +64,7 @@ impl Table {
             schema_version,
             oldest_compatible_version,
             column_id_floor,
+            revision: 0,
             replica: None,
             spec,
         }

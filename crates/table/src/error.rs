@@ -37,6 +37,15 @@ pub enum TableError {
     /// A replica's table without a key differs from its source.
     #[error("the source has deleted a row that is not here; copy the table again")]
     RowMissing,
+    /// A replica's table has a definition that only its next batch may commit.
+    #[error("the table is between two definitions, until its replica's next batch")]
+    AwaitsReplica,
+    /// A duplication's target claims a version that the table never had.
+    #[error(
+        "the target has changes that this table lacks, as after a restore from a backup; to \
+         replace them with this table's rows, remove the duplication and add it again"
+    )]
+    TargetAhead,
     /// A chore was told to stop.
     #[error("the work was cancelled")]
     Cancelled,

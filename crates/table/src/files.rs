@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use foldhash::HashMap;
+use millrace_core::Origin;
 use roaring::RoaringBitmap;
 
 use crate::{Add, DataFile};
@@ -44,6 +45,11 @@ impl LiveFile {
 
     pub fn live_rows(&self) -> u64 {
         self.rows.saturating_sub(self.mask.len())
+    }
+
+    /// Only files that agree on this may be rewritten into one.
+    pub fn kin(&self) -> (Option<&str>, Option<Origin>) {
+        (self.add.partition(), self.add.origin())
     }
 
     /// About the size that it would have without its masked rows.
@@ -133,7 +139,7 @@ impl Files {
     }
 
     /// Oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (FileId, &LiveFile)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (FileId, &LiveFile)> {
         self.live.iter().map(|(&id, file)| (id, file))
     }
 
@@ -145,6 +151,32 @@ impl Files {
     pub fn find(&self, snapshot: &LiveFile) -> Option<(FileId, &LiveFile)> {
         let id = *self.by_path.get(&snapshot.add.path)?;
         Some((id, &self.live[&id]))
+    }
+
+    pub fn named(&self, path: &str) -> Option<&LiveFile> {
+        self.live.get(self.by_path.get(path)?)
+    }
+
+    pub fn is_committed(&self, id: FileId) -> bool {
+        !matches!(self.changed.get(&id), Some(None))
+    }
+
+    /// Those that were added after `id` was given.
+    pub fn after(&self, id: FileId) -> impl Iterator<Item = &LiveFile> {
+        self.live.range(id..).map(|(_, file)| file)
+    }
+
+    pub fn set_origin_after(&mut self, id: FileId, origin: Origin) {
+        self.live
+            .range_mut(id..)
+            .for_each(|(_, file)| Arc::make_mut(&mut file.add).set_origin(Some(origin)));
+    }
+
+    /// Sets of files that may be rewritten into one, each oldest first.
+    pub fn by_partition_and_origin(&self) -> Vec<Vec<&LiveFile>> {
+        let mut all: Vec<_> = self.live.values().collect();
+        all.sort_by_key(|file| file.kin());
+        all.chunk_by(|left, right| left.kin() == right.kin()).map(<[_]>::to_vec).collect()
     }
 
     /// Each partition's files, oldest first.
@@ -191,6 +223,15 @@ impl Files {
 
     pub fn has_only_added(&self) -> bool {
         self.changed.values().all(Option::is_none)
+    }
+
+    /// About how much the next commit leaves for a vacuum to remove: files, and their old masks.
+    pub fn outdated_size(&self) -> u64 {
+        let size = |(id, before): (&FileId, &Option<Arc<Add>>)| match (self.live.get(id), before) {
+            (Some(file), Some(_)) => file.mask.serialized_size() as u64,
+            (_, before) => before.as_ref().map_or(0, |add| add.size),
+        };
+        self.changed.iter().map(size).sum()
     }
 
     /// Those whose masks the next commit would have to store.

@@ -15,6 +15,7 @@ mod merge;
 mod mutation;
 mod partition;
 mod reader;
+mod sites;
 mod stats;
 mod strings;
 mod table;
@@ -31,6 +32,9 @@ pub use files::Totals;
 pub use folder::TableFolder;
 pub use keys::BYTES_PER_KEY;
 pub use mutation::{Mutation, condense};
+pub use sites::{
+    Backlog, Delivery, Lag, Manifest, Part, Progress, Received, Shipment, Stamping, staged_name,
+};
 pub use stats::FileStats;
 pub use table::DeltaTable;
 pub use upkeep::{Chore, ChoreOutcome, Pace};

@@ -15,6 +15,7 @@ use millrace_decode::{WriteMode, deletes_in};
 use millrace_schema::{Column, TableSpec};
 
 use crate::keys::{comparable_rows, keys_of};
+use crate::sites::is_hidden;
 
 /// A change to a table's rows. Whole rows have the table's columns in order, each of the type that
 /// [`millrace_schema::ColumnType::arrow`] gives.
@@ -48,7 +49,8 @@ struct Winners {
     first: u32,
     /// The upsert that counts, of those after the last delete.
     upsert: Option<u32>,
-    is_deleted: bool,
+    /// The last.
+    delete: Option<u32>,
 }
 
 /// Turns writes of one mode, in order and in the table's [`millrace_decode::logged_columns`], into a
@@ -60,6 +62,8 @@ pub fn condense(
 ) -> Result<Vec<Mutation>, ArrowError> {
     // A transaction may be older than the `DROP` of one of its columns.
     mode.updated.iter_mut().for_each(|ids| ids.retain(|&id| table.column(id).is_some()));
+    let hidden = table.columns.iter().filter(|column| is_hidden(&column.name));
+    mode.updated.iter_mut().for_each(|ids| ids.extend(hidden.clone().map(|column| column.id)));
     let condition = mode.condition.and_then(|id| table.column(id));
     mode.condition = condition.map(|column| column.id);
 
@@ -79,15 +83,15 @@ pub fn condense(
             |each| hasher.hash_one(key(each.first)),
         );
         let winners =
-            found.or_insert(Winners { first: row, upsert: None, is_deleted: false }).into_mut();
+            found.or_insert(Winners { first: row, upsert: None, delete: None }).into_mut();
         if deletes.value(row as usize) {
-            (winners.upsert, winners.is_deleted) = (None, true);
+            (winners.upsert, winners.delete) = (None, Some(row));
         } else if winners.upsert.is_none_or(|old| outranks(row, old)) {
             winners.upsert = Some(row);
         }
     }
-    let deleted = by_key.iter().filter(|each| each.is_deleted).map(|each| each.first);
-    let delete = select(writes, table.key_columns(), deleted)?.map(Mutation::Delete);
+    let deleted = by_key.iter().filter_map(|each| each.delete);
+    let delete = select(writes, table.key_columns().chain(hidden), deleted)?.map(Mutation::Delete);
     let upsert =
         select(writes, table.columns.iter(), by_key.iter().filter_map(|each| each.upsert))?;
     Ok(delete.into_iter().chain(upsert.map(|rows| Mutation::Upsert { rows, mode })).collect())

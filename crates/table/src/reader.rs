@@ -13,6 +13,7 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection
 use roaring::RoaringBitmap;
 
 use crate::files::LiveFile;
+use crate::sites::fill_in_versions;
 use crate::{Add, TableError, TableFolder};
 
 /// Stays in the core's cache until it is encoded again.
@@ -91,9 +92,10 @@ impl<'a> Reader<'a> {
         if let Some(selection) = selection {
             builder = builder.with_row_selection(selection);
         }
+        let add = file.add.clone();
         Ok(builder.with_projection(projection).build()?.map(move |batch| {
             batch
-                .and_then(|batch| upgrade.apply(&batch))
+                .and_then(|batch| fill_in_versions(upgrade.apply(&batch)?, &add))
                 .map_err(|error| TableError::unusable(&path, error))
         }))
     }

@@ -11,6 +11,8 @@ use parquet::schema::types::ColumnDescriptor;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::sites::is_hidden;
+
 /// Delta's default. More would swell the log of a wide table.
 const COLUMNS_MAX: usize = 32;
 /// Some readers take bounds as doubles, which hold this many digits.
@@ -39,8 +41,9 @@ impl FileStats {
         let mut stats =
             Self { num_records: file.file_metadata().num_rows() as u64, ..Self::default() };
         let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
-        for (index, column) in
-            columns.take(COLUMNS_MAX).filter(|(_, each)| each.path().parts().len() == 1)
+        for (index, column) in columns
+            .take(COLUMNS_MAX)
+            .filter(|(_, each)| each.path().parts().len() == 1 && !is_hidden(each.name()))
         {
             stats.add_column(file, index, column);
         }

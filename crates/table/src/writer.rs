@@ -7,6 +7,7 @@ use millrace_schema::TableSpec;
 
 use crate::files::{FileId, Files, LiveFile, Location, NewFile};
 use crate::partition::partitions_of;
+use crate::sites::highest_version;
 use crate::{DataFile, FileEncoder, TableError, TableFolder};
 
 /// A file is ended at one of these, so that compaction can later rewrite it in one short step.
@@ -22,6 +23,7 @@ pub(crate) struct FileWriter {
     encoder: FileEncoder,
     partition: Option<String>,
     rows: u64,
+    highest: Option<u64>,
 }
 
 impl FileWriter {
@@ -36,6 +38,7 @@ impl FileWriter {
             encoder: FileEncoder::new(sample)?,
             partition,
             rows: 0,
+            highest: None,
         })
     }
 
@@ -47,16 +50,19 @@ impl FileWriter {
             }
         }
         self.rows += batch.num_rows() as u64;
+        self.highest = self.highest.max(highest_version(batch));
         Ok(())
     }
 
     pub fn finish(self) -> Result<NewFile, TableError> {
-        let Self { mut on_disk, encoder, partition, rows } = self;
+        let Self { mut on_disk, encoder, partition, rows, highest } = self;
         let (rest, stats) = encoder.finish()?;
         on_disk.append(&rest)?;
         on_disk.seal()?;
-        let contents = LiveFile::new(on_disk.describe(&stats).in_partition(partition), rows);
-        Ok(NewFile { contents, on_disk })
+        let mut add = on_disk.describe(&stats);
+        add.set_partition(partition);
+        add.set_highest_version(highest);
+        Ok(NewFile { contents: LiveFile::new(add, rows), on_disk })
     }
 }
 

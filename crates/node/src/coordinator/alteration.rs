@@ -19,13 +19,16 @@ use crate::sink::SinkError;
 
 const DELTA_ONLY: &str = "only Delta Lake tables take this statement";
 
+/// From a table's definition to the next. It may take long, and may be called several times.
+type Change = Arc<dyn Fn(&Table) -> Result<Table, String> + Send + Sync>;
+
 impl Coordinator {
     fn now_micros(&self) -> i64 {
         (self.context.clock.now().0 / 1000) as i64
     }
 
     /// Publishes all that the table has taken so far, and its definition.
-    async fn close_batch(&self, publisher: &Rc<Publisher>) -> Result<(), String> {
+    pub(super) async fn close_batch(&self, publisher: &Rc<Publisher>) -> Result<(), String> {
         let now = self.context.clock.now();
         self.flush(std::slice::from_ref(publisher)).await;
         match publisher.state(now, LabelScope::Request) {
@@ -81,11 +84,34 @@ impl Coordinator {
         output: &mut SqlOutput,
     ) -> Result<(), SinkError> {
         let now = jiff::Timestamp::from_microsecond(self.now_micros())?.to_string();
-        let (before, alterations) = (publisher.table(), Arc::new(alterations));
+        let distributes =
+            alterations.iter().any(|each| matches!(each, Alteration::Distribute { .. }));
+        self.change_table(
+            &publisher,
+            Arc::new(move |table| table.altered(&alterations, &now)),
+            output,
+        )
+        .await?;
+        if distributes && !publisher.table().spec.layout.is_keyed() {
+            output.notes.push("DISTRIBUTED BY has no effect on a table without a key".into());
+        }
+        Ok(())
+    }
+
+    pub(super) async fn change_table(
+        self: &Rc<Self>,
+        publisher: &Rc<Publisher>,
+        change: Change,
+        output: &mut SqlOutput,
+    ) -> Result<(), SinkError> {
+        let before = publisher.table();
         let alter = |table: Arc<Table>| {
-            let (alterations, now) = (alterations.clone(), now.clone());
+            let change = change.clone();
             self.context.pool.run(move || {
-                let altered = table.altered(&alterations, &now)?;
+                let altered = change(&table)?;
+                if altered == *table {
+                    return Ok(table);
+                }
                 millrace_decode::check_defaults(&altered.spec)?;
                 // Rows of any earlier version may still come, and an applier cannot refuse them.
                 Upgrade::new(&altered.spec.columns, 0)?;
@@ -93,10 +119,13 @@ impl Coordinator {
             })
         };
         let planned = alter(before.clone()).await?;
+        if planned == before {
+            return Ok(());
+        }
         let concerns_sink = planned.schema_version > before.schema_version;
         if concerns_sink {
             self.check_with_sink(before.clone(), planned.clone()).await?;
-            self.close_batch(&publisher).await?;
+            self.close_batch(publisher).await?;
         }
         // Writes go on while the files are converted, and other tables' statements too.
         let mut conversion = None;
@@ -106,7 +135,7 @@ impl Coordinator {
             let chores = publisher
                 .with_delta(move |delta, table| delta.plan_conversion(table, &planned))
                 .await?;
-            self.run_chores(&publisher, turn, chores.unwrap_or_default()).await?;
+            self.run_chores(publisher, turn, chores.unwrap_or_default()).await?;
         }
         let turn = self.ddl_turns.take().await;
         // Another statement or a load may have changed the table meanwhile.
@@ -114,28 +143,27 @@ impl Coordinator {
         if table.spec.properties.dead_letter_table() != before.spec.properties.dead_letter_table() {
             self.provide_dead_letter_table(&table.spec).await?;
         }
-        self.store_definition(&publisher, table).await?;
+        self.store_definition(publisher, table).await?;
         drop(turn);
         if concerns_sink {
-            self.show_to_readers(&publisher, output).await;
-        }
-        let distributes =
-            alterations.iter().any(|each| matches!(each, Alteration::Distribute { .. }));
-        if distributes && !before.spec.layout.is_keyed() {
-            output.notes.push("DISTRIBUTED BY has no effect on a table without a key".into());
+            self.show_to_readers(publisher, output).await;
         }
         Ok(())
     }
 
+    /// A name from another site keeps the table at this `revision`.
     pub(super) async fn rename_table(
         &self,
         publisher: Rc<Publisher>,
         name: String,
+        revision: Option<u32>,
         output: &mut SqlOutput,
     ) -> Result<(), SinkError> {
         self.close_batch(&publisher).await?;
         let turn = self.ddl_turns.take().await;
-        let (from, to) = (publisher.table(), Arc::new(publisher.table().renamed(name)));
+        let (from, mut to) = (publisher.table(), publisher.table().renamed(name));
+        to.revision = revision.unwrap_or(to.revision);
+        let to = Arc::new(to);
         let names_it = |each: &&Rc<Publisher>| {
             each.table().spec.properties.dead_letter_table() == Some(&from.spec.name.table)
         };

@@ -90,6 +90,7 @@ impl Coordinator {
             _ => None,
         };
         self.check_leaves_replicas_alone(&statement)?;
+        self.check_drops_no_source(&statement)?;
         match statement {
             Statement::CreateDatabase { name, if_not_exists } => match self.database(&name) {
                 Ok(_) if if_not_exists => {}
@@ -120,7 +121,7 @@ impl Coordinator {
                 self.alter_table(self.named_table(&name)?, alterations, output).await?
             }
             Statement::RenameTable { name, new_name } => {
-                self.rename_table(self.named_table(&name)?, new_name, output).await?
+                self.rename_table(self.named_table(&name)?, new_name, None, output).await?
             }
             Statement::Delete { name, selection } => {
                 self.delete_rows(self.named_table(&name)?, selection, output).await?

@@ -9,6 +9,7 @@ mod ddl;
 mod publisher;
 mod publishing;
 mod replication;
+mod sites;
 mod snapshots;
 mod transactions;
 mod upkeep;
@@ -32,6 +33,8 @@ use millrace_wal::ArchiveUsage;
 pub(crate) use self::ddl::SqlOutput;
 use self::publisher::Publisher;
 pub(crate) use self::replication::ReplicaRequest;
+use self::sites::Edge;
+pub(crate) use self::sites::StoredEdge;
 use self::snapshots::Consistent;
 pub(crate) use self::snapshots::Snapshot;
 use self::upkeep::HeavyChores;
@@ -72,6 +75,9 @@ struct Coordinator {
     log_usage: Cell<ArchiveUsage>,
     /// By replica.
     consistent: RefCell<HashMap<String, Consistent>>,
+    /// The duplications, by name, and the commands for them.
+    edges: RefCell<BTreeMap<String, Rc<Edge>>>,
+    duplication_turns: Turns,
 }
 
 /// Serves until the mailbox is closed.
@@ -90,6 +96,8 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         timers_changed: Condition::default(),
         log_usage: Cell::default(),
         consistent: RefCell::default(),
+        edges: RefCell::default(),
+        duplication_turns: Turns::new(1),
         context,
     });
     seed.tables.into_iter().for_each(|table| coordinator.add_table(table));
@@ -120,6 +128,17 @@ impl Coordinator {
             }),
             ToCoordinator::Replica(name, request) => spawn(this.serve_replica(name, request)),
             ToCoordinator::Snapshot(database, reply) => drop(reply.send(self.snapshot(&database))),
+            ToCoordinator::Duplication(name, command, reply) => {
+                spawn(
+                    async move { drop(reply.send(this.command_duplication(name, command).await)) },
+                )
+            }
+            ToCoordinator::RestoreDuplication(name, record) => {
+                self.restore_duplication(name, *record)
+            }
+            ToCoordinator::Letter(origin, letter, reply) => {
+                spawn(async move { drop(reply.send(this.answer_letter(origin, *letter).await)) })
+            }
             ToCoordinator::Positions(reply) => {
                 drop(reply.send(
                     self.all_tables().iter().map(|each| (each.id, each.position())).collect(),
@@ -265,6 +284,7 @@ impl Coordinator {
         let (dispatcher, usage) = (self.dispatcher.borrow(), self.log_usage.get());
         CoordinatorStatus {
             tables: self.all_tables().iter().map(|each| each.status()).collect(),
+            duplications: self.edges.borrow().values().map(|edge| edge.status(self)).collect(),
             pushes_sent: dispatcher.sent(),
             pushes_dropped: dispatcher.dropped(),
             log_label_bytes: usage.label_bytes as u64,

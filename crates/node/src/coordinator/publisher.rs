@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use millrace_core::{Epoch, LabelScope, Scaler, Stamp, TableId, TxnState};
 use millrace_schema::Table;
+use millrace_table::Lag;
 
 use super::TABLE_DROPPED;
 use super::upkeep::Chores;
@@ -25,6 +26,8 @@ pub(super) struct Publisher {
     summary: Cell<Summary>,
     /// Its share of the key budget.
     pub keys: Cell<u64>,
+    /// Of its duplications.
+    pub lags: RefCell<Vec<Lag>>,
     /// After a failure, a commit may have landed that the summary does not show.
     is_summary_certain: Cell<bool>,
     /// Every write stamped up to here is visible.
@@ -40,10 +43,14 @@ pub(super) struct Publisher {
     pub changed: Condition,
 }
 
+fn lags_of(committer: &mut dyn Committer) -> Vec<Lag> {
+    as_delta(committer).map(|delta| delta.lags()).unwrap_or_default()
+}
+
 impl Publisher {
     pub fn new(
         context: Arc<Context>,
-        TableSeed { table, committer, unfinished }: TableSeed,
+        TableSeed { table, mut committer, unfinished }: TableSeed,
     ) -> Self {
         let summary = committer.as_ref().map(|committer| committer.summary());
         let scaler =
@@ -52,6 +59,7 @@ impl Publisher {
             id: table.id,
             context,
             table: table.into(),
+            lags: committer.as_deref_mut().map(lags_of).unwrap_or_default().into(),
             committer: Cell::new(committer),
             committer_turns: Turns::new(1),
             summary: Cell::default(),
@@ -167,7 +175,8 @@ impl Publisher {
         });
         let done = done.await;
         self.is_summary_certain.set(done.is_ok());
-        let (summary, committer, value) = done?;
+        let (summary, mut committer, value) = done?;
+        self.lags.replace(lags_of(&mut *committer));
         self.set_summary(summary);
         self.committer.set(Some(committer));
         Ok(value)

@@ -172,14 +172,11 @@ impl Coordinator {
     ) -> Result<(), SinkError> {
         let (publisher, keys) = (self.table(table).ok_or(TABLE_DROPPED)?, &self.context.keys);
         let name = publisher.table().spec.name.clone();
-        let wanted = replaces_with.map_or(keys.indexed(), |rows| {
-            keys.indexed().saturating_sub(publisher.keys.get()) + rows
-        });
-        if publisher.table().spec.layout.is_keyed() && wanted > keys.limit {
-            return Err(halt(format!(
-                "with {name}, the key index needs room for {wanted} keys and has {}; raise key_index_mib",
-                keys.limit
-            )));
+        if publisher.table().spec.layout.is_keyed() {
+            // Without a copy, how many keys are new shows only afterwards.
+            let new_keys =
+                replaces_with.map_or(1, |rows| rows.saturating_sub(publisher.keys.get()));
+            keys.check_room_for(new_keys).map_err(|cause| halt(format!("with {name}, {cause}")))?;
         }
         let (stamp, buckets) =
             (self.context.clock.now(), publisher.epoch().buckets.min(self.context.slots.shards()));

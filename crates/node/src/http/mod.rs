@@ -5,12 +5,12 @@
 
 mod admin;
 mod body;
+mod commands;
 mod connection;
 mod head;
 mod header_values;
 mod labels;
 mod load;
-mod replicas;
 mod response;
 mod routes;
 mod transactions;

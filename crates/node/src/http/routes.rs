@@ -8,10 +8,10 @@ use percent_encoding::percent_decode_str;
 
 use super::admin;
 use super::body::Body;
+use super::commands;
 use super::head::{Head, Rejection};
 use super::labels::{self, NamedLabel};
 use super::load::{LoadRequest, Mode};
-use super::replicas;
 use super::response::{Response, Status};
 use super::transactions::{Step, TransactionCall, required};
 use crate::runtime::mailbox::Stopped;
@@ -34,6 +34,7 @@ pub(super) enum Endpoint {
     Table { database: String, table: String },
     Sql { database: Option<String> },
     Replica(String),
+    Duplication(String),
     Snapshot(String),
     Health,
     Metrics,
@@ -187,6 +188,9 @@ impl Endpoint {
             ["api", "_replicas", name] if head.method != "GET" => {
                 ("POST", Self::Replica(name.into()))
             }
+            ["api", "_duplications", name] if head.method != "GET" => {
+                ("POST", Self::Duplication(name.into()))
+            }
             ["api", database, "snapshot"] => (READ, Self::Snapshot(database.into())),
             ["api", "health" | "bootstrap"] => (READ, Self::Health),
             ["api", "status"] => (READ, Self::Status),
@@ -211,8 +215,9 @@ impl Endpoint {
             Self::Sql { database } => {
                 admin::sql(shard, database.as_deref(), body, response).await?
             }
-            Self::Replica(name) => replicas::command(shard, name, body, response).await,
-            Self::Snapshot(database) => replicas::snapshot(shard, database, response).await?,
+            Self::Replica(name) => commands::replica(shard, name, body, response).await,
+            Self::Duplication(name) => commands::duplication(shard, name, body, response).await,
+            Self::Snapshot(database) => commands::snapshot(shard, database, response).await?,
             Self::Health => admin::health(shard, response),
             Self::Metrics => admin::metrics(shard, response).await?,
             Self::Status => admin::status(shard, response).await?,

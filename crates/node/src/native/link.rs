@@ -10,12 +10,11 @@ use std::task::{Context, Poll};
 
 use futures_lite::future::{block_on, poll_once, zip};
 use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
 use millrace_protocol::{Encoder, Message, Sum};
 
 use super::Ending;
 use crate::runtime::condition::Condition;
-use crate::runtime::socket::{self, STALL_TIMEOUT, patiently};
+use crate::runtime::socket::{self, STALL_TIMEOUT, Stream, patiently};
 use crate::runtime::within;
 use crate::shard::Shard;
 
@@ -31,7 +30,7 @@ const ANSWER_SIZE: usize = 96;
 
 pub(super) struct Link {
     pub shard: Rc<Shard>,
-    stream: RefCell<TcpStream>,
+    stream: RefCell<Stream>,
     unsent: RefCell<Vec<u8>>,
     encoder: RefCell<Encoder>,
     unanswered: Cell<usize>,
@@ -44,12 +43,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(shard: Rc<Shard>, stream: std::net::TcpStream) -> Rc<Self> {
+    pub fn new(shard: Rc<Shard>, stream: Stream) -> Rc<Self> {
         let (unsent, encoder, unanswered, sender_has_work, room_grew) = Default::default();
         let (is_under_way, has_said_all, is_broken) = Default::default();
         Rc::new(Self {
             shard,
-            stream: socket::adopt(stream).into(),
+            stream: stream.into(),
             unsent,
             encoder,
             unanswered,
@@ -104,6 +103,9 @@ impl Link {
                 });
                 rest = &rest[patiently(STALL_TIMEOUT, write).await?..];
             }
+            let flush =
+                poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_flush(context));
+            patiently(STALL_TIMEOUT, flush).await?;
             sending.clear();
             sending.shrink_to(KEPT_CAPACITY);
         }
@@ -126,7 +128,7 @@ impl Link {
 
     fn shut_down(&self, how: Shutdown) {
         // It is a plain system call, and so is ready at the first poll.
-        let _ = block_on(poll_once(self.stream.borrow().shutdown(how)));
+        let _ = block_on(poll_once(self.stream.borrow().socket().shutdown(how)));
     }
 
     pub fn is_broken(&self) -> bool {

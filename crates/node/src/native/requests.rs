@@ -1,17 +1,24 @@
 //! The requests that are not writes. Each is started in its turn, and answered when it is done.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use millrace_core::{Stamp, TxnId, TxnState};
-use millrace_protocol::{Ack, Done, Message, Step};
+use millrace_protocol::{Ack, Done, Duplicate, Message, Step};
 
 use super::Ending;
+use super::inbound::Received;
 use super::session::Session;
 use super::writes::TIMEOUT;
+use crate::duplication;
 use crate::load::Refusal;
-use crate::runtime::spawn;
+use crate::runtime::{spawn, within};
 use crate::shard::{Action, LeaseTerm, Terms, TxnName, TxnReport};
 
 /// Far more ids than a node has transactions per client.
 const RENEWAL_SIZE_MAX: usize = 1 << 20;
+/// A copy may take long to commit, and its sender must tell that from a dead link.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 fn done(TxnReport { txn, state, tally }: TxnReport) -> (Done, Vec<u8>) {
     let (rows, rows_filtered) = tally.map_or((0, 0), |tally| (tally.good_rows, tally.bad_rows));
@@ -75,6 +82,21 @@ impl Session<'_> {
             _ => return Err(Ending::protocol("that message is not a request")),
         }
         Ok(())
+    }
+
+    pub fn duplicate(&self, sequence: u64, request: Duplicate, received: Received) {
+        let link = self.link.clone();
+        let answer =
+            duplication::receive(link.shard.context.clone(), request, received.payload.clone());
+        self.answer_with(sequence, async move {
+            let (_memory, mut answer) = (received, pin!(answer));
+            loop {
+                match within(HEARTBEAT_INTERVAL, &mut answer).await {
+                    Some(answer) => return Ok((Done::in_state(TxnState::Committed), answer?)),
+                    None => link.send(0, &Message::Done(Done::in_state(TxnState::Open)), &[]),
+                }
+            }
+        });
     }
 
     fn answer_with(

@@ -73,6 +73,10 @@ impl<'a> Session<'a> {
                 Box::pin(self.write(frame.sequence, write, &received.payload)).await;
                 Ok(())
             }
+            Message::Duplicate(request) => {
+                self.duplicate(frame.sequence, request, received);
+                Ok(())
+            }
             other => Box::pin(self.request(frame.sequence, other, frame.payload)).await,
         }
     }

@@ -1,25 +1,24 @@
 //! The node's replicas of MySQL and MariaDB databases, each with a thread and a folder of its own.
 
 mod link;
-mod record;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use millrace_binlog::Settings as ReplicaSettings;
 use millrace_binlog::{Password, Replica, check_source, order_copies};
 use millrace_schema::{TableName, check_name};
-use millrace_wal::{Disk, Folder};
 use serde::{Deserialize, Serialize};
 
 use self::link::Link;
-use self::record::Record;
 use crate::context::Context;
 use crate::coordinator::ReplicaRequest;
+use crate::records::{self, Records};
 use crate::sink::{SinkError, remove_folder};
 use crate::status::ReplicaStatus;
+
+type Record = records::Record<ReplicaSettings>;
 
 /// The body of `POST /api/_replicas/{name}`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +41,6 @@ pub enum ReplicaCommand {
 }
 
 pub(crate) struct Replicas {
-    has_delta_sink: bool,
     /// Held throughout a command. False once the node is stopping.
     takes_commands: Mutex<bool>,
     /// Held only for a moment, so shards may take it.
@@ -54,8 +52,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Replicas {
-    pub fn new(has_delta_sink: bool) -> Self {
-        Self { has_delta_sink, takes_commands: true.into(), by_name: Mutex::default() }
+    pub fn new() -> Self {
+        Self { takes_commands: true.into(), by_name: Mutex::default() }
     }
 
     pub fn of_database(&self, database: &str) -> Option<String> {
@@ -90,8 +88,8 @@ impl Replicas {
 
 /// All of these block.
 impl Context {
-    fn replica_folder(&self, name: &str) -> PathBuf {
-        self.config.data_dir.join("replicas").join(name)
+    fn replica_records(&self) -> Records {
+        Records(self.config.data_dir.join("replicas"))
     }
 
     fn link(self: &Arc<Self>, name: &str) -> Link {
@@ -99,17 +97,14 @@ impl Context {
     }
 
     pub fn start_replicas(self: &Arc<Self>) -> io::Result<()> {
-        for name in Folder::create(&self.replica_folder(""))?.list()? {
-            match Record::read(&self.replica_folder(&name))? {
-                Some(record) => self.start_replica(&name, record)?,
-                None => remove_folder(&self.replica_folder(&name)).map_err(io::Error::other)?,
-            }
-        }
-        Ok(())
+        self.replica_records()
+            .read_all()?
+            .into_iter()
+            .try_for_each(|(name, record)| self.start_replica(&name, record))
     }
 
     fn start_replica(self: &Arc<Self>, name: &str, record: Record) -> io::Result<()> {
-        let (policy, folder) = (self.config.cut_policy(), self.replica_folder(name));
+        let (policy, folder) = (self.config.cut_policy(), self.replica_records().folder(name));
         let limits = (policy.interval, policy.batch_bytes);
         let replica = Replica::start(
             record.settings.clone(),
@@ -155,7 +150,7 @@ impl Context {
         settings: ReplicaSettings,
     ) -> Result<(), SinkError> {
         check_name(name)?;
-        self.replicas.has_delta_sink.then_some(()).ok_or("replicas need Delta Lake tables")?;
+        self.has_delta_sink.then_some(()).ok_or("replicas need Delta Lake tables")?;
         if let Some((database, other)) = settings
             .databases
             .iter()
@@ -166,7 +161,7 @@ impl Context {
         let tables = check_source(&settings)?;
         self.link(name).call(|reply| ReplicaRequest::CheckVacant(tables, reply))?;
         let record = Record::new(settings);
-        record.write(&self.replica_folder(name))?;
+        self.replica_records().write(name, &record)?;
         Ok(self.start_replica(name, record)?)
     }
 
@@ -177,7 +172,7 @@ impl Context {
         mut record: Record,
         command: ReplicaCommand,
     ) -> Result<Option<Record>, SinkError> {
-        let folder = self.replica_folder(name);
+        let folder = self.replica_records().folder(name);
         record.is_paused = matches!(command, ReplicaCommand::Pause);
         match command {
             ReplicaCommand::Add(_) | ReplicaCommand::Pause | ReplicaCommand::Resume => {}
@@ -188,7 +183,7 @@ impl Context {
             ReplicaCommand::Copy(tables) => order_copies(&folder, &self.link(name), &tables)?,
             ReplicaCommand::Remove { drop_tables } => {
                 self.link(name).call(|reply| ReplicaRequest::Release(drop_tables, reply))?;
-                Record::remove(&folder)?;
+                self.replica_records().remove(name)?;
                 let removed = lock(&self.replicas.by_name).remove(name);
                 drop(removed);
                 // Failing this, the next start removes it.
@@ -196,6 +191,6 @@ impl Context {
                 return Ok(None);
             }
         }
-        Ok(record.write(&folder).map(|()| Some(record))?)
+        Ok(self.replica_records().write(name, &record).map(|()| Some(record))?)
     }
 }

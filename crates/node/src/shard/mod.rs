@@ -160,6 +160,7 @@ impl Shard {
                 drop(changes);
                 drop(reply.send(applied));
             }),
+            ToShard::Duplicate(duplicator) => spawn(duplicator.run(this)),
             ToShard::Release(table, bytes) => self.backlog_memory.release(table, bytes),
             ToShard::Catalog(change, reply) => {
                 self.change_catalog(change);

@@ -1,9 +1,10 @@
 //! Logged writes as record batches of their table as it is now.
 
 use arrow_array::RecordBatch;
-use millrace_core::{Change, Content};
+use millrace_core::{Change, Content, Stamp};
 use millrace_decode::{Columns, Upgrade, WriteMode, encoded_mode, logged_columns};
 use millrace_schema::{Column, Table};
+use millrace_table::Stamping;
 
 use super::SinkError;
 use super::spool::{Spool, SpoolReader};
@@ -29,6 +30,10 @@ pub(crate) struct Batches<'a> {
     spool: &'a Spool,
     era: Option<Era>,
     spooled: Option<SpoolReader>,
+    /// Set if the rows are to have versions.
+    pub(super) stamping: Option<&'a Stamping>,
+    /// The stamp of each write that was taken last, and the number of the row after it.
+    runs: Vec<(Stamp, usize)>,
 }
 
 impl<'a> Batches<'a> {
@@ -40,12 +45,15 @@ impl<'a> Batches<'a> {
             spool,
             era: None,
             spooled: None,
+            stamping: None,
+            runs: Vec::new(),
         }
     }
 
     /// Takes the next change, and the small ones after it that are like it.
     fn take_changes(&mut self) -> Result<Option<Writes>, SinkError> {
-        let Change { schema_version: version, content, .. } = &self.changes[0];
+        let Change { schema_version: version, content, stamp } = &self.changes[0];
+        self.runs.clear();
         let era = match self.era.take().filter(|era| era.version == *version) {
             Some(era) => self.era.insert(era),
             None => {
@@ -63,19 +71,23 @@ impl<'a> Batches<'a> {
             }
             Content::Arrow(rows) => Some((era.columns.adopted_batch(rows)?, WriteMode::default())),
             Content::Rows(_) => {
-                while let [Change { content: Content::Rows(block), schema_version, .. }, rest @ ..] =
-                    self.changes
+                while let [
+                    Change { content: Content::Rows(block), schema_version, stamp },
+                    rest @ ..,
+                ] = self.changes
                     && (size < BATCH_SIZE
                         && schema_version == version
                         && encoded_mode(block) == mode)
                 {
                     era.columns.append_block(block)?;
+                    self.runs.extend(self.stamping.map(|_| (*stamp, era.columns.rows())));
                     (self.changes, size) = (rest, size + block.len());
                 }
                 return Ok(Some((era.columns.take_batch()?, WriteMode::decode(mode))));
             }
         };
         self.changes = &self.changes[1..];
+        self.runs.push((*stamp, usize::MAX));
         Ok(taken)
     }
 
@@ -93,7 +105,9 @@ impl<'a> Batches<'a> {
             if let Some(((batch, mode), era)) = writes.zip(self.era.as_mut())
                 && batch.num_rows() > 0
             {
-                return Ok(Some((era.upgrade.apply(&batch)?, mode)));
+                let batch = era.upgrade.apply(&batch)?;
+                let stamped = self.stamping.map(|stamping| stamping.stamp(&batch, &self.runs));
+                return Ok(Some((stamped.unwrap_or(Ok(batch))?, mode)));
             }
         }
     }

@@ -12,6 +12,7 @@ use millrace_schema::{Selection, Table};
 use millrace_table::{Add, DeltaLog, DeltaTable, TableFolder};
 use millrace_wal::Folder;
 
+use super::mutations::Mutations;
 use super::parquet_writer::ParquetWriter;
 use super::store::remove_folder;
 use super::{Commit, Committer, Part, PartWriter, Sink, SinkError, Staging, Summary};
@@ -128,7 +129,9 @@ impl Committer for DeltaTable {
     }
 
     fn commit(&mut self, commit: &Commit<'_>) -> Result<(), SinkError> {
-        DeltaTable::commit(self, commit.table, commit.position, commit.buckets, commit.mutations())
+        let stamping = self.stamping(commit.table);
+        let mutations = Mutations::new(commit, stamping.as_ref());
+        DeltaTable::commit(self, commit.table, commit.position, commit.buckets, mutations)
     }
 
     fn delete(

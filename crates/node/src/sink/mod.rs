@@ -186,7 +186,7 @@ pub struct Commit<'a> {
 impl Commit<'_> {
     /// They are read as they are asked for, and may be more than fit in memory.
     pub fn mutations(&self) -> impl Iterator<Item = Result<Mutation, SinkError>> {
-        Mutations::new(self)
+        Mutations::new(self, None)
     }
 }
 

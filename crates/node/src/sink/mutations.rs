@@ -5,7 +5,7 @@ use std::iter::Peekable;
 
 use arrow_select::concat::concat_batches;
 use millrace_schema::TableSpec;
-use millrace_table::{Mutation, batch_size, condense};
+use millrace_table::{Mutation, Stamping, batch_size, condense};
 
 use super::batches::Writes;
 use super::{Batches, Commit, SinkError};
@@ -21,15 +21,20 @@ pub(super) struct Mutations<'a> {
 }
 
 impl<'a> Mutations<'a> {
-    pub fn new(Commit { table, parts, rows, spool, rows_taken, .. }: &'a Commit<'a>) -> Self {
+    pub fn new(
+        Commit { table, parts, rows, spool, rows_taken, .. }: &'a Commit<'a>,
+        stamping: Option<&'a Stamping>,
+    ) -> Self {
         let staged = parts.iter().map(|change| Mutation::Staged {
             part: change.content.bytes().clone(),
             schema_version: change.schema_version,
         });
         let ready = staged.collect::<Vec<_>>().into_iter();
+        let mut batches = Batches::new(table, rows, spool);
+        batches.stamping = stamping;
         Self {
-            table: &table.spec,
-            batches: Batches::new(table, rows, spool).peekable(),
+            table: stamping.map_or(&table.spec, |stamping| &stamping.table.spec),
+            batches: batches.peekable(),
             ready,
             rows_taken,
         }

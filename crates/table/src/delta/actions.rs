@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use millrace_core::Origin;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -10,15 +11,20 @@ use serde_json::{Map, Value, json};
 use super::definition::{Metadata, Protocol};
 use super::deletion_vector::DeletionVector;
 use super::now_millis;
+use crate::sites::Note;
 use crate::{FileStats, TableError};
 
 const PARTITION_TAG: &str = "millrace.partition";
+const ORIGIN_TAG: &str = "millrace.origin";
+const HIGHEST_TAG: &str = "millrace.highest";
+/// In `commitInfo`.
+const NOTE_KEY: &str = "millrace";
 
 /// One line of a commit, or one row of a checkpoint. One field is set.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Action {
-    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub commit_info: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
@@ -59,6 +65,22 @@ impl Action {
             "engineInfo": concat!("millrace/", env!("CARGO_PKG_VERSION")),
         });
         Self { commit_info: Some(info), ..Self::default() }
+    }
+
+    pub fn with_note(mut self, note: Option<Note>) -> Self {
+        if let Some((info, note)) = self.commit_info.as_mut().zip(note) {
+            info[NOTE_KEY] = json!(note);
+        }
+        self
+    }
+
+    pub fn note(&self) -> Option<Note> {
+        Note::deserialize(self.commit_info.as_ref()?.get(NOTE_KEY)?).ok()
+    }
+
+    pub fn changes_data(&self) -> bool {
+        self.add.as_ref().is_some_and(|add| add.data_change)
+            || self.remove.as_ref().is_some_and(|remove| remove.data_change)
     }
 
     pub fn add(add: Add) -> Self {
@@ -135,13 +157,42 @@ impl Add {
         }
     }
 
-    pub(crate) fn in_partition(self, name: Option<String>) -> Self {
-        Self { tags: name.map(|name| [(PARTITION_TAG.into(), Some(name))].into()), ..self }
+    fn tag(&self, name: &str) -> Option<&str> {
+        self.tags.as_ref()?.get(name)?.as_deref()
+    }
+
+    fn set_tag(&mut self, name: &str, value: Option<impl ToString>) {
+        if let Some(value) = value {
+            self.tags.get_or_insert_default().insert(name.into(), Some(value.to_string()));
+        }
+    }
+
+    pub(crate) fn set_partition(&mut self, name: Option<String>) {
+        self.set_tag(PARTITION_TAG, name);
     }
 
     /// The partition of all its rows, if they are known to have one.
     pub(crate) fn partition(&self) -> Option<&str> {
-        self.tags.as_ref()?.get(PARTITION_TAG)?.as_deref()
+        self.tag(PARTITION_TAG)
+    }
+
+    pub(crate) fn set_origin(&mut self, origin: Option<Origin>) {
+        self.set_tag(ORIGIN_TAG, origin);
+    }
+
+    /// In a table without a key, the other site that all its rows came from.
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        self.tag(ORIGIN_TAG)?.parse().ok()
+    }
+
+    pub(crate) fn set_highest_version(&mut self, version: Option<u64>) {
+        self.set_tag(HIGHEST_TAG, version);
+    }
+
+    /// Of its rows. If they have none, they all count as being of its own time.
+    pub(crate) fn highest_version(&self) -> u64 {
+        let own_time = (self.modification_time.max(0) as u64).saturating_mul(1_000_000);
+        self.tag(HIGHEST_TAG).and_then(|text| text.parse().ok()).unwrap_or(own_time)
     }
 
     pub(crate) fn local_path(&self) -> String {

@@ -66,7 +66,7 @@ impl TableFolder {
         )
     }
 
-    pub(super) fn publish_text(
+    pub(crate) fn publish_text(
         &self,
         name: &str,
         give_name: fn(&Path, &Path) -> io::Result<()>,
@@ -75,7 +75,7 @@ impl TableFolder {
         self.publish(name, give_name, |mut file| self.at(name, |_| file.write_all(text.as_bytes())))
     }
 
-    /// Gives a file of the log its name only once it is whole and synced.
+    /// Gives a file of the log, or of a folder beside it, its name only once it is whole and synced.
     pub(super) fn publish<T>(
         &self,
         name: &str,
@@ -87,7 +87,8 @@ impl TableFolder {
         let named = write(&file).and_then(|written| {
             self.at(name, |path| {
                 file.sync_data()?;
-                give_name(&path.with_file_name(&draft), path).map(|()| written)
+                give_name(&path.with_file_name("..").join(LOG_FOLDER).join(&draft), path)
+                    .map(|()| written)
             })
         });
         self.discard(format!("{LOG_FOLDER}/{draft}"));

@@ -5,10 +5,11 @@ mod checkpoint;
 mod definition;
 mod deletion_vector;
 mod log_folder;
+mod recall;
 mod replay;
 mod vacuum;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ use self::replay::Replay;
 pub(crate) use self::vacuum::Vacuum;
 use crate::files::Files;
 use crate::reader::Reader;
+use crate::sites::Note;
 use crate::{TableError, TableFolder, Totals};
 
 /// The `txn` action under this name holds the table's position.
@@ -42,6 +44,10 @@ pub(crate) fn now_millis() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
+pub(crate) fn now_stamp() -> Stamp {
+    Stamp(jiff::Timestamp::now().as_nanosecond() as u64)
+}
+
 /// The latest version of a table.
 pub struct DeltaLog {
     pub(crate) folder: TableFolder,
@@ -52,8 +58,11 @@ pub struct DeltaLog {
     metadata: Metadata,
     /// The bookmark for the next commit.
     pub(crate) next_bookmark: Option<String>,
+    pub(crate) next_note: Option<Note>,
     /// By app id.
     txns: BTreeMap<String, Txn>,
+    /// Those that the next commit is to store.
+    changed_txns: BTreeSet<String>,
     /// The log has no commit before this one.
     oldest_version: u64,
     /// Each with the time at which it was written, oldest first.
@@ -81,11 +90,20 @@ impl DeltaLog {
 
     /// Reads the log in `folder`, and checks that it is still that of `table`.
     pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
+        Self::open_at(folder, table, None)
+    }
+
+    /// An earlier version is only for reading.
+    pub(crate) fn open_at(
+        folder: &TableFolder,
+        table: &Table,
+        version: Option<u64>,
+    ) -> Result<Self, TableError> {
         // A commit that a crashed process left may be readable without being durable.
         folder.sync(LOG_FOLDER)?;
         let (commits, checkpoints) = folder.list_log()?;
-        let checkpoint = checkpoints.last().copied();
-        let version = commits.last().copied().max(checkpoint).unwrap_or(0);
+        let version = version.or(commits.last().max(checkpoints.last()).copied()).unwrap_or(0);
+        let checkpoint = checkpoints.iter().copied().rfind(|&each| each <= version);
         let unusable = |cause| TableError::unusable(&folder.path(LOG_FOLDER), cause);
         if checkpoint.is_none() && commits.first().is_some_and(|&first| first > 0) {
             return Err(unusable(
@@ -112,6 +130,8 @@ impl DeltaLog {
             protocol,
             metadata,
             next_bookmark: None,
+            next_note: None,
+            changed_txns: BTreeSet::new(),
             txns: replay.txns,
             oldest_version: commits.first().copied().unwrap_or(version),
             checkpoints: checkpoints.iter().filter_map(dated).collect(),
@@ -126,7 +146,32 @@ impl DeltaLog {
 
     /// The table holds every write stamped up to this, and no later one.
     pub fn position(&self) -> Stamp {
-        self.txns.get(APP_ID).map_or(Stamp::ZERO, |txn| Stamp(txn.version as u64))
+        self.mark(APP_ID).map_or(Stamp::ZERO, Stamp)
+    }
+
+    /// The number in the `txn` action of this name.
+    pub(crate) fn mark(&self, name: &str) -> Option<u64> {
+        self.txns.get(name).map(|txn| txn.version as u64)
+    }
+
+    /// Those whose names start so, each with the rest of its name.
+    pub(crate) fn marks_after(&self, start: &'static str) -> impl Iterator<Item = (&str, u64)> {
+        self.txns
+            .iter()
+            .filter_map(move |(name, txn)| Some((name.strip_prefix(start)?, txn.version as u64)))
+    }
+
+    /// For the next commit.
+    pub(crate) fn set_mark(&mut self, name: String, value: u64) {
+        let txn =
+            Txn { app_id: name.clone(), version: value as i64, last_updated: Some(now_millis()) };
+        self.changed_txns.insert(name.clone());
+        self.txns.insert(name, txn);
+    }
+
+    /// The first that can still be read.
+    pub(crate) fn oldest_version(&self) -> u64 {
+        self.oldest_version
     }
 
     /// The version of the table's definition that its files go by. The catalog may be ahead.
@@ -209,16 +254,11 @@ impl DeltaLog {
         if data_change && !only_adds {
             self.check_may_remove()?;
         }
-        let mut actions =
-            vec![Action::commit_info(operation, only_adds && operation == Operation::Append)];
-        if let Some(Stamp(stamp)) = position {
-            let txn = Txn {
-                app_id: APP_ID.into(),
-                version: stamp as i64,
-                last_updated: Some(now_millis()),
-            };
-            self.txns.insert(APP_ID.into(), txn.clone());
-            actions.push(Action { txn: Some(txn), ..Action::default() });
+        let info = Action::commit_info(operation, only_adds && operation == Operation::Append);
+        let mut actions = vec![info.with_note(self.next_note.take())];
+        position.into_iter().for_each(|Stamp(stamp)| self.set_mark(APP_ID.into(), stamp));
+        for name in std::mem::take(&mut self.changed_txns) {
+            actions.push(Action { txn: self.txns.get(&name).cloned(), ..Action::default() });
         }
         self.follow(table, &mut actions);
 

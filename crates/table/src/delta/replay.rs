@@ -56,12 +56,18 @@ impl Replay {
     pub fn take_files(&mut self, folder: &TableFolder) -> Result<Files, TableError> {
         let mut adds: Vec<_> = std::mem::take(&mut self.adds).into_values().collect();
         adds.sort_by_key(|(place, add)| (add.modification_time, *place));
-        let live = |(_, add): (_, Add)| {
-            let mask =
-                add.deletion_vector.as_ref().map(|vector| vector.read(folder)).transpose()?;
-            let rows = count_rows(folder, &add)?;
-            Ok(LiveFile { add: add.into(), rows, mask: mask.unwrap_or_default().into() })
-        };
-        adds.into_iter().map(live).collect::<Result<_, _>>().map(Files::committed)
+        adds.into_iter()
+            .map(|(_, add)| LiveFile::open(folder, add))
+            .collect::<Result<_, _>>()
+            .map(Files::committed)
+    }
+}
+
+impl LiveFile {
+    /// Reads its mask.
+    pub fn open(folder: &TableFolder, add: Add) -> Result<Self, TableError> {
+        let mask = add.deletion_vector.as_ref().map(|vector| vector.read(folder)).transpose()?;
+        let rows = count_rows(folder, &add)?;
+        Ok(Self { add: add.into(), rows, mask: mask.unwrap_or_default().into() })
     }
 }

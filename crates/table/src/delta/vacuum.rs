@@ -74,6 +74,7 @@ impl DeltaLog {
     pub(crate) fn plan_vacuum(
         &mut self,
         retention: Duration,
+        oldest_needed: u64,
     ) -> Result<Option<Vacuum>, TableError> {
         let now = SystemTime::now();
         let age = |time: SystemTime| now.duration_since(time).unwrap_or_default();
@@ -85,8 +86,9 @@ impl DeltaLog {
         if first.is_none_or(|&(_, written)| age(written) < retention + retention / 16) {
             return Ok(None);
         }
-        let expired =
-            self.checkpoints.iter().take_while(|&&(_, written)| age(written) >= retention);
+        let expired = self.checkpoints.iter().take_while(|&&(version, written)| {
+            age(written) >= retention && version <= oldest_needed
+        });
         let mut checkpoints: Vec<_> = expired.map(|&(version, _)| version).collect();
         Ok(checkpoints.pop().filter(|&kept| kept > self.oldest_version).map(|kept| Vacuum {
             folder: self.folder.clone(),

@@ -37,6 +37,11 @@ fn rehash(entry: &Entry) -> u64 {
     hash_of(&entry.tag)
 }
 
+fn find(slot: &HashTable<Entry>, key: KeyHash) -> Option<Location> {
+    let tag = tag_of(key);
+    slot.find(hash_of(&tag), |entry| entry.tag == tag).map(|entry| entry.location)
+}
+
 /// Has no slots, and takes no memory, until it is first used.
 #[derive(Default)]
 pub(crate) struct KeyIndex {
@@ -106,6 +111,10 @@ impl KeyIndex {
         (0..count).map(bucket).collect()
     }
 
+    pub fn get(&self, key: KeyHash) -> Option<Location> {
+        find(self.slots.get(key.slot())?, key)
+    }
+
     pub fn whole(&mut self) -> Bucket<'_> {
         self.buckets(1).remove(0)
     }
@@ -135,8 +144,7 @@ impl Bucket<'_> {
     }
 
     pub fn get(&self, key: KeyHash) -> Option<Location> {
-        let (tag, slot) = (tag_of(key), &self.slots[key.slot() - self.first_slot]);
-        slot.find(hash_of(&tag), |entry| entry.tag == tag).map(|entry| entry.location)
+        find(&self.slots[key.slot() - self.first_slot], key)
     }
 
     /// `replaced` gets where each key's row was, if it had one.

@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 
 use self::lane::{Lane, Step};
 use crate::files::{FileId, Files, Location};
-use crate::keys::{KeyIndex, hashes_of};
+use crate::keys::{KeyHash, KeyIndex, hashes_of};
 use crate::writer::TableWriter;
 use crate::{Mutation, TableError, TableFolder, batch_size};
 
@@ -69,6 +69,11 @@ impl<'a> Merge<'a> {
         self.window_size +=
             batch_size(&rows) + ROW_OVERHEAD * rows.num_rows() + 256 * rows.num_columns();
         if self.window_size >= WINDOW_SIZE { self.apply_window() } else { Ok(()) }
+    }
+
+    /// Where a key's row is, as of the last window.
+    pub fn locate(&self, key: KeyHash) -> Option<Location> {
+        self.index.get(key)
     }
 
     pub fn finish(mut self) -> Result<(), TableError> {

@@ -13,6 +13,7 @@ use crate::delta::{Operation, now_millis};
 use crate::files::{FileId, LiveFile};
 use crate::partition::partitions_of;
 use crate::reader::{Reader, live_row_numbers};
+use crate::sites::Removal;
 use crate::{DeltaTable, TableError};
 
 /// Files, each with the rows that are to go; `None` for all of them.
@@ -39,8 +40,13 @@ impl DeltaTable {
                     .and_then(|predicate| self.rows_where(&predicate))
             }
         });
+        let in_short = match selection {
+            Selection::All => Some(Removal::All),
+            Selection::Partitions { names, .. } => Some(Removal::Partitions(names.clone())),
+            Selection::Where(_) => None,
+        };
         match doomed {
-            Ok(doomed) => self.remove_rows(table, doomed).map(Ok),
+            Ok(doomed) => self.remove_rows(table, doomed, in_short).map(Ok),
             Err(error) => Ok(Err(error)),
         }
     }
@@ -55,7 +61,7 @@ impl DeltaTable {
             .collect()
     }
 
-    fn rows_of_named(
+    pub(crate) fn rows_of_named(
         &self,
         table: &Table,
         names: &[String],
@@ -123,12 +129,23 @@ impl DeltaTable {
         Ok(found)
     }
 
+    /// Commits their removal as this site's own.
     pub(crate) fn remove_rows(
         &mut self,
         table: &Arc<Table>,
-        doomed: Doomed,
+        mut doomed: Doomed,
+        in_short: Option<Removal>,
     ) -> Result<u64, TableError> {
-        let (before, files) = (self.log.totals().rows, &mut self.log.files);
+        doomed.retain(|(_, rows)| rows.as_ref().is_none_or(|rows| !rows.is_empty()));
+        let before = self.log.totals().rows;
+        self.note_removal(table, &doomed, in_short)?;
+        self.take_out(doomed);
+        self.commit_if_changed(table, Operation::Delete).map(|()| before - self.log.totals().rows)
+    }
+
+    /// For the next commit.
+    pub(crate) fn take_out(&mut self, doomed: Doomed) {
+        let files = &mut self.log.files;
         for (id, rows) in doomed {
             match rows {
                 Some(rows) => files.mask(id, &rows),
@@ -138,6 +155,5 @@ impl DeltaTable {
         if files.has_changed() {
             self.index.retain_live(files);
         }
-        self.commit_if_changed(table, Operation::Delete).map(|()| before - self.log.totals().rows)
     }
 }

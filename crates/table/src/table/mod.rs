@@ -1,6 +1,7 @@
 //! The one writer of a Delta table.
 
 mod delete;
+mod equal_rows;
 mod replicate;
 
 use std::sync::Arc;
@@ -8,11 +9,14 @@ use std::sync::Arc;
 use millrace_core::Stamp;
 use millrace_schema::Table;
 
+pub(crate) use self::delete::Doomed;
+pub(crate) use self::equal_rows::{REMOVALS_PER_SCAN, Removals, count_removals};
 use crate::delta::{Operation, Vacuum};
 use crate::files::LiveFile;
 use crate::keys::KeyIndex;
 use crate::merge::Merge;
 use crate::reader::count_rows;
+use crate::sites::{Sites, TombstoneWriter, is_versioned};
 use crate::upkeep::{Pacer, Rewrite, Rewritten, pack};
 use crate::{Add, DeltaLog, Mutation, TableError, TableFolder};
 
@@ -23,6 +27,7 @@ use crate::{Add, DeltaLog, Mutation, TableError, TableFolder};
 pub struct DeltaTable {
     pub(crate) log: DeltaLog,
     pub(crate) index: KeyIndex,
+    pub(crate) sites: Sites,
     /// Files that are ready for an `ALTER TABLE` which has yet to be committed.
     pub(crate) converted: Vec<Rewritten>,
     pub(crate) sweep: Option<Vacuum>,
@@ -43,7 +48,14 @@ impl DeltaTable {
             true => KeyIndex::build(folder, &table.spec, log.schema_version(), &log.files)?,
             false => KeyIndex::default(),
         };
-        Ok(Self { planned_at: log.version(), log, index, converted: Vec::new(), sweep: None })
+        Ok(Self {
+            planned_at: log.version(),
+            sites: Sites::open(&log)?,
+            log,
+            index,
+            converted: Vec::new(),
+            sweep: None,
+        })
     }
 
     /// The latest version.
@@ -69,6 +81,7 @@ impl DeltaTable {
         self.refresh(table)?;
         self.convert_files(table)?;
         let outdated = self.apply(table, buckets, mutations)?;
+        self.pass_stamp(position);
         let operation =
             if table.spec.layout.is_keyed() { Operation::Merge } else { Operation::Append };
         self.commit_files(table, operation, Some(position))?;
@@ -84,10 +97,16 @@ impl DeltaTable {
         mutations: impl Iterator<Item = Result<Mutation, E>>,
     ) -> Result<Vec<String>, E> {
         let (folder, mut staged) = (self.log.folder.clone(), Vec::new());
-        let mut merge = Merge::new(&folder, table, &mut self.log.files, &mut self.index, buckets);
+        let (stored, first_new) = (self.as_stored(table), self.log.files.new_id());
+        let mut tombstones = TombstoneWriter::new(&folder);
+        let mut merge = Merge::new(&folder, &stored, &mut self.log.files, &mut self.index, buckets);
         for mutation in mutations {
             match mutation? {
                 Mutation::Staged { part, schema_version } => staged.push((part, schema_version)),
+                Mutation::Delete(keys) if is_versioned(&stored.spec) => {
+                    tombstones.write(&keys)?;
+                    merge.push(Mutation::Delete(keys))?;
+                }
                 other => merge.push(other)?,
             }
         }
@@ -96,6 +115,11 @@ impl DeltaTable {
         for (part, schema_version) in staged {
             self.add_part(table, &part, schema_version, &mut outdated)?;
         }
+        self.keep_tombstones(table, tombstones, true)?;
+        self.sites
+            .note
+            .files
+            .extend(self.log.files.after(first_new).map(|file| file.add.path.clone()));
         Ok(outdated)
     }
 
@@ -132,7 +156,7 @@ impl DeltaTable {
         version: u32,
         inputs: Vec<LiveFile>,
     ) -> Rewrite {
-        Rewrite { folder: self.log.folder.clone(), table: table.clone(), version, inputs }
+        Rewrite { folder: self.log.folder.clone(), table: self.as_stored(table), version, inputs }
     }
 
     fn rewrite_now(
@@ -157,14 +181,14 @@ impl DeltaTable {
         let first_new = self.log.files.new_id();
         for rewritten in std::mem::take(&mut self.converted) {
             // The table may have changed in another way while they were converted.
-            if rewritten.plan.table == *table {
+            if rewritten.plan.table == self.as_stored(table) {
                 rewritten.install(&mut self.log.files, &mut self.index);
             }
         }
         let mut old: Vec<_> =
             self.log.files.iter().filter(|&(id, _)| id < first_new).map(|(_, file)| file).collect();
-        old.sort_by_key(|file| file.add.partition());
-        let partitions = old.chunk_by(|left, right| left.add.partition() == right.add.partition());
+        old.sort_by_key(|file| file.kin());
+        let partitions = old.chunk_by(|left, right| left.kin() == right.kin());
         for inputs in partitions.flat_map(|files| pack(files.iter().copied())).collect::<Vec<_>>() {
             self.rewrite_now(table, version, inputs)?;
         }
@@ -219,7 +243,7 @@ impl DeltaTable {
         }
     }
 
-    fn commit_files(
+    pub(crate) fn commit_files(
         &mut self,
         table: &Arc<Table>,
         operation: Operation,
@@ -232,6 +256,7 @@ impl DeltaTable {
             }
         }
         self.index.shrink();
+        self.close_note(table);
         self.log.commit(table, operation, position)
     }
 }

@@ -3,22 +3,16 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use foldhash::HashMap;
 use millrace_core::Stamp;
 use millrace_decode::{WriteMode, deletes_in};
 use millrace_schema::Table;
 
+use super::{REMOVALS_PER_SCAN, Removals, count_removals};
 use crate::delta::Operation;
-use crate::keys::{KeyHash, KeyIndex, hashes_of_whole_rows};
+use crate::keys::KeyIndex;
 use crate::mutation::select;
-use crate::reader::Reader;
-use crate::{DeltaTable, Mutation, TableError, condense};
-
-/// Without a key, each scan of the table removes about so many rows at most.
-const REMOVALS_PER_SCAN: usize = 1 << 20;
-
-/// How many copies of each row are to go.
-type Removals = HashMap<KeyHash, u64>;
+use crate::sites::Removal;
+use crate::{DeltaTable, Mutation, Stamping, TableError, condense};
 
 impl DeltaTable {
     /// Whether the table has a definition that only its replica's next batch may commit.
@@ -32,6 +26,8 @@ impl DeltaTable {
         let ids: Vec<_> = self.log.files.iter().map(|(id, _)| id).collect();
         ids.into_iter().for_each(|id| drop(self.log.files.remove(id)));
         (self.index, self.converted) = (KeyIndex::default(), Vec::new());
+        self.sites.note.removal = Some(Removal::Unlisted);
+        self.sites.tombstones.clear(&self.log.folder);
         Ok(())
     }
 
@@ -49,67 +45,51 @@ impl DeltaTable {
             self.refresh(table)?;
         }
         self.convert_files(table)?;
-        let mut batches = batches.peekable();
+        let (mut batches, stamping) = (batches.peekable(), self.stamping(table));
+        let versions = stamping.as_ref().map(|stamping| (stamping, position));
         while batches.peek().is_some() {
             let mut removals = Removals::default();
             let next = || {
                 let batch = (removals.len() < REMOVALS_PER_SCAN).then(|| batches.next())??;
                 Some(
-                    match batch.and_then(|batch| Ok(mutations_of(table, &batch, &mut removals)?)) {
+                    match batch
+                        .and_then(|batch| Ok(mutations_of(table, &batch, versions, &mut removals)?))
+                    {
                         Ok(mutations) => mutations.into_iter().map(Ok).collect(),
                         Err(error) => vec![Err(error)],
                     },
                 )
             };
             self.apply(table, buckets, std::iter::from_fn(next).flatten())?;
-            self.remove_equal_rows(table, removals)?;
+            // Equal rows are interchangeable, so it does not matter that later appends have come first.
+            let doomed = self.find_equal_rows(table, None, &mut removals)?;
+            removals.is_empty().then_some(()).ok_or(TableError::RowMissing)?;
+            if !doomed.is_empty() {
+                self.note_removal(table, &doomed, None)?;
+                self.take_out(doomed);
+            }
         }
+        self.pass_stamp(position);
         self.log.next_bookmark = Some(bookmark);
         Ok(self.commit_files(table, Operation::Merge, Some(position))?)
-    }
-
-    /// Equal rows are interchangeable, so it does not matter that later appends have come first.
-    fn remove_equal_rows(
-        &mut self,
-        table: &Table,
-        mut removals: Removals,
-    ) -> Result<(), TableError> {
-        let mut files: Vec<_> = self
-            .log
-            .files
-            .iter()
-            .filter(|_| !removals.is_empty())
-            .map(|(id, file)| (id, file.clone()))
-            .collect();
-        // Rows that change are mostly recent.
-        while let Some((id, file)) = files.pop().filter(|_| !removals.is_empty()) {
-            let mut take = |row| match removals.get_mut(&row) {
-                Some(1) => removals.remove(&row).is_some(),
-                count => count.map(|count| *count -= 1).is_some(),
-            };
-            let reader = Reader::new(&self.log.folder, &table.spec.columns, table.schema_version);
-            let rows = self.find(&file, reader, |batch| {
-                Ok(hashes_of_whole_rows(batch)?.into_iter().map(&mut take).collect())
-            })?;
-            self.log.files.mask(id, &rows);
-        }
-        if removals.is_empty() { Ok(()) } else { Err(TableError::RowMissing) }
     }
 }
 
 fn mutations_of(
     table: &Table,
     batch: &RecordBatch,
+    versions: Option<(&Stamping, Stamp)>,
     removals: &mut Removals,
 ) -> Result<Vec<Mutation>, TableError> {
-    if table.spec.layout.is_keyed() {
+    if let Some((stamping, stamp)) = versions {
+        let stamped = stamping.stamp(batch, &[(stamp, usize::MAX)])?;
+        return Ok(condense(&stamping.table.spec, &stamped, WriteMode::default())?);
+    } else if table.spec.layout.is_keyed() {
         return Ok(condense(&table.spec, batch, WriteMode::default())?);
     }
     let deletes = deletes_in(batch);
     let [removed, added] = [deletes.clone(), !&deletes]
         .map(|rows| select(batch, table.spec.columns.iter(), rows.set_indices_u32()));
-    for row in removed?.as_ref().map(hashes_of_whole_rows).transpose()?.into_iter().flatten() {
-        *removals.entry(row).or_default() += 1;
-    }
+    removed?.map_or(Ok(()), |rows| count_removals(&rows, removals))?;
     Ok(added?.map(Mutation::Append).into_iter().collect())
 }

@@ -3,6 +3,7 @@
 mod encoding;
 mod log;
 mod merging;
+mod sites;
 
 use std::sync::Arc;
 

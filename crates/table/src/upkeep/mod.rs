@@ -7,6 +7,7 @@ mod pace;
 mod policy;
 mod rewrite;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub(crate) use self::policy::pack;
 pub(crate) use self::rewrite::{Rewrite, Rewritten};
 use crate::delta::{Operation, Vacuum, now_millis};
 use crate::partition::{oldest_live_period, period_of};
+use crate::sites::{Removal, is_versioned};
 use crate::{DeltaTable, TableError};
 
 /// A partition counts as quiet once it has had no new file for this long, or for the retention.
@@ -83,16 +85,17 @@ impl DeltaTable {
             if self.log.check_may_remove().is_ok() {
                 self.expire_partitions(table)?;
             }
+            self.tidy_tombstones(table, retention)?;
         }
-        if let Some(vacuum) = self
-            .sweep
-            .take()
-            .map_or_else(|| self.log.plan_vacuum(retention), |sweep| Ok(Some(sweep)))?
-        {
+        let oldest_needed = self.oldest_needed_version()?;
+        if let Some(vacuum) = self.sweep.take().map_or_else(
+            || self.log.plan_vacuum(retention, oldest_needed),
+            |sweep| Ok(Some(sweep)),
+        )? {
             return Ok(Some(Chore(Work::Vacuum(vacuum))));
         }
         let quiet_since = now_millis() - QUIET_AFTER.min(retention).as_millis() as i64;
-        let mut partitions: Vec<_> = self.log.files.by_partition().into_values().collect();
+        let mut partitions = self.log.files.by_partition_and_origin();
         partitions.sort_by_key(|files| std::cmp::Reverse(files.len()));
         let due = partitions.into_iter().filter(|_| is_convertible).filter_map(|files| {
             let is_quiet = files.iter().all(|file| file.add.modification_time < quiet_since);
@@ -103,7 +106,9 @@ impl DeltaTable {
 
     /// Whether no chore can fall due before the next commit.
     pub fn is_at_rest(&self, table: &Table) -> bool {
-        self.log.is_vacuumed() && table.spec.properties.live_partitions().is_none()
+        self.log.is_vacuumed()
+            && self.sites.tombstones.is_empty()
+            && table.spec.properties.live_partitions().is_none()
     }
 
     /// Whether the writes are outrunning the chore that was planned last.
@@ -116,7 +121,7 @@ impl DeltaTable {
     /// The chores of `OPTIMIZE TABLE`.
     pub fn plan_optimize(&mut self, table: &Arc<Table>) -> Result<Vec<Chore>, TableError> {
         self.refresh(table)?;
-        let partitions = self.log.files.by_partition().into_values();
+        let partitions = self.log.files.by_partition_and_origin().into_iter();
         let groups = partitions.flat_map(|files| policy::full_compaction(&files));
         Ok(self.chores(table, groups))
     }
@@ -136,7 +141,8 @@ impl DeltaTable {
         if altered.oldest_compatible_version != self.log.schema_version() + 1 {
             return Ok(Vec::new());
         }
-        Ok(self.chores(altered, self.log.files.by_partition().into_values().flat_map(pack)))
+        Ok(self
+            .chores(altered, self.log.files.by_partition_and_origin().into_iter().flat_map(pack)))
     }
 
     fn chores(
@@ -158,6 +164,9 @@ impl DeltaTable {
             Outcome::Vacuumed { oldest_version } => self.log.handle_vacuumed(oldest_version),
             Outcome::Rewritten(all) if all[0].plan.is_conversion() => self.converted.extend(all),
             Outcome::Rewritten(_) if self.awaits_replica(table) => {}
+            // The table has got a twin since, and the rows would lose their age.
+            Outcome::Rewritten(all)
+                if !is_versioned(&all[0].plan.table.spec) && self.stamping(table).is_some() => {}
             Outcome::Rewritten(all) => {
                 // Columns that the table has gained must be in the log before they are in a file.
                 self.catch_up(table)?;
@@ -173,9 +182,13 @@ impl DeltaTable {
         let Some(oldest) = oldest_live_period(&table.spec, names, now_millis() * 1000) else {
             return Ok(());
         };
+        let mut expired = BTreeSet::new();
         let doomed = self.rows_of_partitions(table, |name| {
-            period_of(name).is_some_and(|period| *period < *oldest)
+            let is_expired = period_of(name).is_some_and(|period| *period < *oldest);
+            expired.extend(is_expired.then(|| name.to_owned()));
+            is_expired
         })?;
-        self.remove_rows(table, doomed).map(drop)
+        self.remove_rows(table, doomed, Some(Removal::Partitions(expired.into_iter().collect())))
+            .map(drop)
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Rewrite {
     pub table: Arc<Table>,
     /// The schema version of the inputs.
     pub version: u32,
-    /// Of one partition, as they were when this was planned. The encodings will suit the first.
+    /// Of one partition and origin, as they were when this was planned. The encodings will suit the first.
     pub inputs: Vec<LiveFile>,
 }
 
@@ -56,7 +56,11 @@ impl Rewrite {
                 pacer.step()?;
             }
         }
-        Ok(Rewritten { output: writer.map(FileWriter::finish).transpose()?, keys, plan: self })
+        let mut output = writer.map(FileWriter::finish).transpose()?;
+        if let Some(file) = &mut output {
+            Arc::make_mut(&mut file.contents.add).set_origin(self.inputs[0].add.origin());
+        }
+        Ok(Rewritten { output, keys, plan: self })
     }
 }
 

@@ -1,0 +1,68 @@
+//! Where the parts of each source's shipment wait for its commit. All calls block.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use millrace_core::Origin;
+use millrace_table::staged_name;
+use millrace_wal::{Disk, Folder};
+
+use super::requests::Piece;
+
+/// By then its source has probably given up.
+const AGE_MAX: Duration = Duration::from_secs(7 * 86_400);
+
+pub(crate) struct Inboxes(PathBuf);
+
+impl Inboxes {
+    pub fn new(data_dir: &Path) -> Self {
+        Self(data_dir.join("inbox"))
+    }
+
+    pub fn path(&self, origin: Origin) -> PathBuf {
+        self.0.join(origin.to_string())
+    }
+
+    /// Makes the inbox if need be, and returns the size of each part in it.
+    pub fn open(&self, origin: Origin) -> io::Result<BTreeMap<u64, u64>> {
+        let folder = Folder::create(&self.path(origin))?;
+        let sized = |name: String| {
+            Some((name.parse().ok()?, folder.path().join(name).metadata().ok()?.len()))
+        };
+        Ok(folder.list()?.into_iter().filter_map(sized).collect())
+    }
+
+    /// It is durable when this returns. A repeat changes nothing.
+    pub(super) fn put(&self, Piece { origin, key, offset, bytes }: Piece<'_>) -> io::Result<()> {
+        let folder = self.path(origin);
+        let file = File::options()
+            .create(true)
+            .truncate(false)
+            .write(true)
+            .open(folder.join(staged_name(key)))?;
+        if file.metadata()?.len() < offset {
+            return Err(io::Error::other("a piece has come without the one before it"));
+        }
+        file.write_all_at(bytes, offset)?;
+        file.sync_data()?;
+        if offset == 0 { File::open(folder)?.sync_all() } else { Ok(()) }
+    }
+
+    pub fn clear(&self, origin: Origin) -> io::Result<()> {
+        fs::read_dir(self.path(origin))?.try_for_each(|entry| fs::remove_file(entry?.path()))
+    }
+
+    pub fn remove_abandoned(&self) {
+        let is_old = |entry: &fs::DirEntry| {
+            Some(entry.metadata().ok()?.modified().ok()?.elapsed().ok()? > AGE_MAX)
+        };
+        let inboxes = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        inboxes
+            .filter(|inbox| is_old(inbox) == Some(true))
+            .for_each(|inbox| drop(fs::remove_dir_all(inbox.path())));
+    }
+}

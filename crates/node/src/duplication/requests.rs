@@ -1,0 +1,98 @@
+//! What the bytes of each operation mean. `docs/native-protocol.md` specifies them.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use bytes::{Buf, BufMut};
+use millrace_core::{Origin, TableId};
+use millrace_protocol::PAYLOAD_SIZE_MAX;
+use millrace_schema::Table;
+use millrace_table::{Manifest, Part, Received};
+use serde::{Deserialize, Serialize};
+
+use super::Mutation;
+
+const PIECE: u8 = 0;
+const LETTER: u8 = 1;
+
+const PIECE_SIZE: u64 = 1 << 20;
+const PIECE_HEADER_SIZE: usize = 32;
+
+pub(super) enum Request<'a> {
+    Piece(Piece<'a>),
+    Letter(Box<Letter>),
+}
+
+/// Some bytes of a shipment's part, to be staged.
+pub(super) struct Piece<'a> {
+    pub origin: Origin,
+    pub key: u64,
+    pub offset: u64,
+    pub bytes: &'a [u8],
+}
+
+/// Has the target follow the source's definition, and commit a shipment if there is one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Letter {
+    pub table: Table,
+    pub manifest: Option<Manifest>,
+}
+
+/// The answer to a letter.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub received: Option<Received>,
+    /// The size of each part that has been staged, wholly or not.
+    pub staged: BTreeMap<u64, u64>,
+}
+
+impl<'a> Request<'a> {
+    pub fn decode(operation: u8, cluster_id: u16, mut payload: &'a [u8]) -> io::Result<Self> {
+        match operation {
+            PIECE if payload.len() >= PIECE_HEADER_SIZE => {
+                let origin = Origin::new(cluster_id, TableId::from_u128(payload.get_u128()));
+                Ok(Self::Piece(Piece {
+                    origin,
+                    key: payload.get_u64_le(),
+                    offset: payload.get_u64_le(),
+                    bytes: payload,
+                }))
+            }
+            LETTER => {
+                let mut json = Vec::new();
+                zstd::Decoder::with_buffer(payload)?
+                    .take(PAYLOAD_SIZE_MAX as u64)
+                    .read_to_end(&mut json)?;
+                Ok(Self::Letter(serde_json::from_slice(&json)?))
+            }
+            _ => Err(io::Error::other(format!(
+                "this build knows no operation {operation} of that size"
+            ))),
+        }
+    }
+}
+
+impl Letter {
+    pub fn into_mutation(self) -> Mutation {
+        let payload = move || Ok(zstd::bulk::compress(&serde_json::to_vec(&self)?, 1)?);
+        Mutation { key_hash: 0, operation: LETTER, payload: Box::new(payload) }
+    }
+}
+
+/// What the target lacks of a part, of which it has `staged` bytes. Those have one key, and so stay
+/// in order.
+pub(crate) fn pieces(table: TableId, part: Part, staged: u64) -> impl Iterator<Item = Mutation> {
+    // A crash may have left the last one unsynced.
+    let start = staged.min(part.size).saturating_sub(1) / PIECE_SIZE * PIECE_SIZE;
+    (start..part.size).step_by(PIECE_SIZE as usize).map(move |offset| {
+        let (part, key_hash) = (part.clone(), part.key);
+        let payload = move || {
+            let mut bytes = Vec::new();
+            bytes.put_u128(table.0.as_u128());
+            [part.key, offset].into_iter().for_each(|number| bytes.put_u64_le(number));
+            part.read(offset..part.size.min(offset + PIECE_SIZE), &mut bytes)?;
+            Ok(bytes)
+        };
+        Mutation { key_hash, operation: PIECE, payload: Box::new(payload) }
+    })
+}

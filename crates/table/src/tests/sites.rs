@@ -1,0 +1,164 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use millrace_core::Origin;
+use millrace_decode::{Columns, logged_columns};
+use millrace_schema::{Selection, Twin};
+
+use super::*;
+use crate::delta::now_stamp;
+
+const KEYS: u32 = 150;
+
+fn origin(site: usize) -> Origin {
+    Origin::new(site as u16, TableId::NONE)
+}
+
+struct Edge {
+    from: usize,
+    to: usize,
+    size_max: u64,
+    on_the_way: Option<(Delivery, TempDir)>,
+}
+
+impl Scene {
+    fn change(&mut self, key: u32, value: Option<u32>) {
+        let mut columns = Columns::new(&logged_columns(&self.table.spec));
+        columns.push_bits(0, key.into());
+        columns.push_bits(1, value.unwrap_or(0).into());
+        columns.end_operation(value.is_none());
+        let (stamping, now) = (self.writer.stamping(&self.table).unwrap(), now_stamp());
+        let writes = stamping.stamp(&columns.take_batch().unwrap(), &[(now, 1)]).unwrap();
+        let mutations = condense(&stamping.table.spec, &writes, WriteMode::default()).unwrap();
+        self.writer
+            .commit::<TableError>(&self.table, now, 1, mutations.into_iter().map(Ok))
+            .unwrap();
+    }
+
+    fn tidy(&mut self) {
+        while let Some(chore) = self.writer.plan_chore(&self.table, Duration::ZERO).unwrap() {
+            self.finish(chore);
+        }
+    }
+
+    fn tombstone_files(&self) -> usize {
+        self.folder
+            .list("_millrace")
+            .unwrap()
+            .iter()
+            .filter(|name| name.ends_with(".tombstones"))
+            .count()
+    }
+}
+
+impl Edge {
+    /// Delivers the shipment that is on its way, and sends the next.
+    fn step(&mut self, sites: &mut [Scene]) {
+        let target = &mut sites[self.to];
+        if let Some((delivery, _inbox)) = self.on_the_way.take() {
+            target.writer.receive(&target.table, origin(self.to), 1, &delivery).unwrap();
+        }
+        let mut progress = Progress {
+            received: target.writer.received_from(origin(self.from)),
+            ..Progress::default()
+        };
+        let Scene { writer, table, .. } = &mut sites[self.from];
+        let Shipment { manifest, parts, .. } = loop {
+            let backlog = writer
+                .backlog(table, &self.to.to_string(), self.size_max, progress)
+                .unwrap()
+                .unwrap();
+            match backlog.next_shipment().unwrap() {
+                Some(shipment) => break shipment,
+                None => assert!(!std::mem::replace(&mut progress.needs_copy, true)),
+            }
+        };
+        let inbox = tempfile::tempdir().unwrap();
+        for part in parts {
+            let mut bytes = Vec::new();
+            part.read(0..part.size, &mut bytes).unwrap();
+            std::fs::write(inbox.path().join(staged_name(part.key)), bytes).unwrap();
+        }
+        let (source, folder) = (Table::clone(table), TableFolder::new(inbox.path().into()));
+        self.on_the_way =
+            Some((Delivery { source, origin: origin(self.from), manifest, inbox: folder }, inbox));
+    }
+}
+
+fn mesh(count: usize, mut size_max: impl FnMut() -> u64) -> (Vec<Scene>, Vec<Edge>) {
+    let mut sites: Vec<_> =
+        (0..count).map(|_| Scene::new("(k INT, v INT) PRIMARY KEY(k)")).collect();
+    let mut edges = Vec::new();
+    for (from, to) in
+        (0..count * count).map(|at| (at / count, at % count)).filter(|(from, to)| from != to)
+    {
+        let twin = |site: usize| Twin { table: &sites[site].table, origin: origin(site) };
+        sites[to].table = twin(to).following(twin(from)).unwrap().into();
+        let Scene { writer, table, .. } = &mut sites[to];
+        writer.expect_shipments(table, origin(from)).unwrap();
+        edges.push(Edge { from, to, size_max: size_max(), on_the_way: None });
+    }
+    (sites, edges)
+}
+
+fn settle(sites: &mut [Scene], edges: &mut [Edge]) {
+    (0..4).for_each(|_| edges.iter_mut().for_each(|edge| edge.step(sites)));
+}
+
+#[test]
+fn sites_end_with_the_last_writes_through_delays_copies_and_upkeep() {
+    for seed in 0..6 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut sites, mut edges) =
+            mesh(2 + seed as usize % 2, || random.choice([2000, u64::MAX]).unwrap());
+        let mut model = BTreeMap::new();
+        for step in 0..250 {
+            let (place, key) = (random.usize(..sites.len()), random.u32(..12));
+            let site = &mut sites[place];
+            match random.u8(..16) {
+                0..6 => {
+                    let value = random.bool().then_some(step);
+                    site.change(key, value);
+                    model.insert(key, value);
+                }
+                6 => {
+                    let is_there =
+                        site.lines().iter().any(|line| line.starts_with(&format!("{key}\t")));
+                    let condition =
+                        millrace_schema::parse_expression(&format!("k = {key}")).unwrap();
+                    site.writer.delete(&site.table, &Selection::Where(condition)).unwrap().unwrap();
+                    model.extend(is_there.then_some((key, None)));
+                }
+                7 | 8 => site.tidy(),
+                9 => site.writer = site.open().unwrap(),
+                _ => {
+                    let edge = random.usize(..edges.len());
+                    edges[edge].step(&mut sites);
+                }
+            }
+        }
+        settle(&mut sites, &mut edges);
+        let mut expected: Vec<_> =
+            model.iter().filter_map(|(key, value)| Some(format!("{key}\t{}", (*value)?))).collect();
+        expected.sort();
+        for site in &mut sites {
+            assert_eq!(site.lines(), expected, "seed {seed}");
+            site.tidy();
+            assert_eq!(site.tombstone_files(), 0, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn tombstones_for_a_site_that_is_away_stay_in_few_files_and_still_win() {
+    let (mut sites, mut edges) = mesh(2, || 1);
+    settle(&mut sites, &mut edges);
+    (0..KEYS).for_each(|key| sites[1].change(key, Some(1)));
+    for key in 1..KEYS {
+        sites[0].change(key, None);
+        sites[0].tidy();
+        assert!(sites[0].tombstone_files() <= 64);
+    }
+    settle(&mut sites, &mut edges);
+    assert!(sites.iter().all(|site| site.lines() == ["0\t1"]));
+}
