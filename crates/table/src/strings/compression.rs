@@ -34,7 +34,7 @@ struct Verdict {
 /// Short values are the slowest to search, and gain the fewest bytes from it.
 fn is_worth_searching(searched_size: usize, skimmed_size: usize, rows: usize) -> bool {
     let saved = skimmed_size.saturating_sub(searched_size);
-    saved > searched_size / 5 && (saved > 2 * rows || 3 * saved > 2 * searched_size)
+    saved > searched_size / 5 && (saved > 3 * rows || 3 * saved > 2 * searched_size)
 }
 
 impl PageCompressor {
