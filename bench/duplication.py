@@ -146,7 +146,7 @@ def measure(figures: Figures, rounds: int, seconds: int) -> None:
         cuts = quantiles(steady_lags(events, kind, seconds), n=100)
         figures.add(f"{STEADY_RATE:,} rows/s, {kind}: lag, p50 in ms", "Millrace", cuts[49])
         figures.add(f"{STEADY_RATE:,} rows/s, {kind}: lag, p99 in ms", "Millrace", cuts[98])
-    for name, groups in [("Millrace", 64), ("One by one", 1)]:
+    for name, groups in [("Millrace", 256), ("One by one", 1)]:
         figures.add("Catching up, rows/s", name, catch_up_rate(events, groups))
     upserts = list(map(keyed.as_stream, keyed.batches(events, KEYS, 30)))
 

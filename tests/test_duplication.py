@@ -334,3 +334,47 @@ def test_tls(sites, identity):
     assert rows(b) == rows(a)
     a.create("d.plain", KEYED)
     sites.duplicate(a, b, "d.plain").catch_up()
+
+
+def test_no_change_of_names_or_ids_mixes_or_doubles_rows(sites):
+    a, b = sites.add(), sites.add()
+    a.create("d.t", "(k INT)")
+    put(a, k=1)
+    edge = sites.duplicate(a, b, "d.t")
+    edge.catch_up()
+    edge.command("pause")
+    a.sql("RENAME TABLE d.t TO old; CREATE TABLE d.t (k INT)")
+    add = ["dup", "add", "new", "--table", "d.t", "--to", edge.link.address]
+    assert "has yet to rename the target's d.t" in a.run(*add).stderr
+    edge.command("resume")
+    edge.catch_up()
+    assert not a.run(*add).stderr
+    a.config = a.config.replace("cluster_id = 1", "cluster_id = 7")
+    a.restart()
+    edge.await_error("from when the cluster id was 1")
+    assert (rows(b, "d.old"), b.table_status("d.t")["rows"]) == ([(1,)], 0)
+
+
+def test_expiry_is_shipped_from_a_table_at_rest(sites):
+    a, b = sites.add(BRIEF), sites.add()
+    a.create("d.t", "(day DATE) PARTITION BY (day)")
+    edge = sites.duplicate(a, b, "d.t")
+    for day in (1, 2):
+        put(a, day=f"2020-01-0{day}")
+    edge.catch_up()
+    a.sql("ALTER TABLE d.t SET ('partition_live_number' = '1')")
+    wait_until(lambda: b.table_status("d.t")["rows"] == 1)
+    assert rows(b) == rows(a)
+
+
+def test_a_long_backlog_of_updates_needs_room_only_for_its_keys(sites):
+    a, b = sites.add(), sites.add("key_index_mib = 1")
+    a.create("d.t", KEYED)
+    edge = sites.duplicate(a, b, "d.t")
+    edge.catch_up()
+    edge.command("pause")
+    for round in range(8):
+        a.must_load("d.t", [{"k": key, "w": round} for key in range(5000)], **JSON)
+    edge.command("resume")
+    edge.catch_up()
+    assert column(b.table_path("d.t"), "w") == [7] * 5000

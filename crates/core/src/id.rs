@@ -51,6 +51,16 @@ impl Origin {
         let bits = table.0.as_u64_pair().1 & ((1 << Self::TABLE_BITS) - 1);
         Self(u64::from(cluster_id) << Self::TABLE_BITS | bits)
     }
+
+    /// That of its site.
+    pub fn cluster_id(self) -> u16 {
+        (self.0 >> Self::TABLE_BITS) as u16
+    }
+
+    /// Whether the other is the same table under another cluster id.
+    pub fn is_renumbered_as(self, other: Self) -> bool {
+        self != other && (self.0 ^ other.0).trailing_zeros() >= Self::TABLE_BITS
+    }
 }
 
 impl fmt::Display for Origin {

@@ -85,6 +85,15 @@ impl Twin<'_> {
         let mut next = Table { schema_version: before.schema_version + 1, ..before.clone() };
         let (mut paired, ids_end) = (HashMap::new(), source.table.next_column_id());
         let (layout, mut columns) = (&before.spec.layout, Vec::new());
+        let circle: HashSet<_> =
+            theirs.iter().flat_map(|each| each.aliases(source.origin)).map(|(of, _)| of).collect();
+        let mut known = before.spec.columns.iter().flat_map(|each| &each.history.twins);
+        if let Some((former, _)) = known.find(|(of, _)| of.is_renumbered_as(source.origin)) {
+            return Err(format!(
+                "it has this table's rows from when the cluster id was {}",
+                former.cluster_id()
+            ));
+        }
         for (mut own, place) in
             std::mem::take(&mut next.spec.columns).into_iter().zip(self.pairs(source))
         {
@@ -94,8 +103,13 @@ impl Twin<'_> {
                 own.follow(column, self.origin, source.origin)?;
                 paired.insert(column.id, own.id);
             } else if was_theirs && !layout.is_in_key(own.id) && !layout.is_partitioned_by(own.id) {
-                next.column_id_floor = next.column_id_floor.max(own.id.0 + 1);
-                continue;
+                own.history.twins.retain(|(of, _)| !circle.contains(of));
+                if own.history.twins.is_empty() {
+                    next.column_id_floor = next.column_id_floor.max(own.id.0 + 1);
+                    continue;
+                }
+                // An unrelated source still fills it.
+                own.nullable |= own.filler().is_none();
             }
             columns.push(own);
         }
@@ -241,7 +255,7 @@ mod tests {
     }
 
     fn twin(table: &Table, site: usize) -> Twin<'_> {
-        Twin { table, origin: Origin::new(site as u16, TableId::NONE) }
+        Twin { table, origin: Origin::new(site as u16, TableId::from_u128(site as u128)) }
     }
 
     #[test]
@@ -286,6 +300,21 @@ mod tests {
             settle(&mut sites);
             assert_eq!(sites, settled, "seed {seed}");
             assert!(sites.iter().all(|site| columns(site) == wanted), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_column_stays_until_every_source_has_dropped_it() {
+        let mut sources = [(); 2].map(|()| table("(k INT, v INT NOT NULL)"));
+        let mut target = table("(k INT)");
+        for (dropper, expected) in [(None, 2), (Some(0), 2), (Some(1), 1)] {
+            dropper
+                .into_iter()
+                .for_each(|site: usize| sources[site] = altered(&sources[site], "DROP v").unwrap());
+            for (site, source) in sources.iter().enumerate() {
+                target = twin(&target, 2).following(twin(source, site)).unwrap();
+            }
+            assert_eq!((target.spec.columns.len(), target.next_column_id()), (expected, 2));
         }
     }
 

@@ -177,6 +177,9 @@ impl Publisher {
         self.is_summary_certain.set(done.is_ok());
         let (summary, mut committer, value) = done?;
         self.lags.replace(lags_of(&mut *committer));
+        if summary.version != self.summary.get().version {
+            self.changed.notify();
+        }
         self.set_summary(summary);
         self.committer.set(Some(committer));
         Ok(value)

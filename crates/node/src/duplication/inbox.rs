@@ -15,6 +15,8 @@ use super::requests::Piece;
 
 /// By then its source has probably given up.
 const AGE_MAX: Duration = Duration::from_secs(7 * 86_400);
+/// Or a twentieth of a small disk. It is left for this site's own writes.
+const FREE_SPACE_MIN: u64 = 1 << 30;
 
 pub(crate) struct Inboxes(PathBuf);
 
@@ -27,9 +29,10 @@ impl Inboxes {
         self.0.join(origin.to_string())
     }
 
-    /// Makes the inbox if need be, and returns the size of each part in it.
-    pub fn open(&self, origin: Origin) -> io::Result<BTreeMap<u64, u64>> {
+    /// Makes the inbox if need be, removes the obsolete parts, and returns the size of each other.
+    pub fn open(&self, origin: Origin, obsolete: &[u64]) -> io::Result<BTreeMap<u64, u64>> {
         let folder = Folder::create(&self.path(origin))?;
+        obsolete.iter().for_each(|&key| drop(folder.remove(&staged_name(key))));
         let sized = |name: String| {
             Some((name.parse().ok()?, folder.path().join(name).metadata().ok()?.len()))
         };
@@ -46,6 +49,10 @@ impl Inboxes {
             .open(folder.join(staged_name(key)))?;
         if file.metadata()?.len() < offset {
             return Err(io::Error::other("a piece has come without the one before it"));
+        }
+        let disk = rustix::fs::fstatvfs(&file)?;
+        if disk.f_bavail * disk.f_frsize < FREE_SPACE_MIN.min(disk.f_blocks * disk.f_frsize / 20) {
+            return Err(io::Error::other("its disk is nearly full"));
         }
         file.write_all_at(bytes, offset)?;
         file.sync_data()?;

@@ -1,6 +1,6 @@
 //! A shard's part in taking another site's request.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,20 +9,20 @@ use millrace_protocol::Duplicate;
 
 use super::Inboxes;
 use super::requests::Request;
-use crate::context::Context;
 use crate::load::Refusal;
 use crate::messages::ToCoordinator;
+use crate::shard::Shard;
 
 /// A request may have been this long on its way.
 const CLOCK_LEAD_MAX: Duration = Duration::from_secs(5);
 
 /// Returns the payload of the answer, once the request's effect is durable.
 pub(crate) async fn receive(
-    context: Arc<Context>,
+    shard: Rc<Shard>,
     request: Duplicate,
     payload: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
-    let Duplicate { stamp, cluster_id, operation } = request;
+    let (context, Duplicate { stamp, cluster_id, operation }) = (&shard.context, request);
     if cluster_id == context.config.cluster_id {
         return Err(Refusal::Invalid(format!(
             "both sites have the cluster id {cluster_id}; give each its own --cluster-id"
@@ -33,8 +33,10 @@ pub(crate) async fn receive(
         Request::Piece(piece) => inboxes.put(piece).map(|()| None),
         Request::Letter(letter) => Ok(Some(letter)),
     };
+    let turn = shard.inbox_turns.take().await;
     let staged =
         context.pool.run(stage).await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
+    drop(turn);
     let Some(letter) = staged else { return Ok(Vec::new()) };
     let lead = stamp.since(context.clock.now());
     if letter.manifest.is_none() && lead > CLOCK_LEAD_MAX {

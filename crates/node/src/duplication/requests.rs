@@ -36,6 +36,8 @@ pub(super) struct Piece<'a> {
 pub(crate) struct Letter {
     pub table: Table,
     pub manifest: Option<Manifest>,
+    /// Staged parts that no shipment will name.
+    pub obsolete: Vec<u64>,
 }
 
 /// The answer to a letter.
@@ -73,6 +75,10 @@ impl<'a> Request<'a> {
 }
 
 impl Letter {
+    pub fn new(table: &Table) -> Self {
+        Self { table: table.clone(), manifest: None, obsolete: Vec::new() }
+    }
+
     pub fn into_mutation(self) -> Mutation {
         let payload = move || Ok(zstd::bulk::compress(&serde_json::to_vec(&self)?, 1)?);
         Mutation { key_hash: 0, operation: LETTER, payload: Box::new(payload) }

@@ -68,7 +68,7 @@ impl DuplicationSettings {
     /// For `backlog_mib`.
     pub const DEFAULT_BACKLOG_MIB: u64 = 32 << 10;
     /// For `groups`.
-    pub const DEFAULT_GROUPS: usize = 64;
+    pub const DEFAULT_GROUPS: usize = 256;
 
     pub(crate) fn check(&self) -> Result<(), String> {
         if !(1..=BACKLOG_MIB_MAX).contains(&self.backlog_mib) {

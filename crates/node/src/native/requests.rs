@@ -86,8 +86,7 @@ impl Session<'_> {
 
     pub fn duplicate(&self, sequence: u64, request: Duplicate, received: Received) {
         let link = self.link.clone();
-        let answer =
-            duplication::receive(link.shard.context.clone(), request, received.payload.clone());
+        let answer = duplication::receive(link.shard.clone(), request, received.payload.clone());
         self.answer_with(sequence, async move {
             let (_memory, mut answer) = (received, pin!(answer));
             loop {

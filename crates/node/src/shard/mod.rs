@@ -55,6 +55,7 @@ use crate::status::{ShardCounters, ShardStatus};
 
 /// How long a stop waits for requests that are still being read or answered.
 const STOP_GRACE: Duration = Duration::from_secs(5);
+const INBOX_WRITES_MAX: usize = 8;
 
 pub(crate) struct Shard {
     pub context: Arc<Context>,
@@ -65,6 +66,8 @@ pub(crate) struct Shard {
     pub stream_memory: Rc<Pool>,
     pub counters: RefCell<ShardCounters>,
     pub writers: Writers,
+    /// So that other sites' requests do not take all the side threads.
+    pub inbox_turns: Turns,
     this: Weak<Self>,
     keeper: Sender<ToKeeper>,
     connections: Connections,
@@ -98,6 +101,7 @@ pub(crate) async fn run(
         backlog_memory: Pool::new(context.memory.backlog),
         counters: RefCell::default(),
         writers: Writers::new(seed.writers),
+        inbox_turns: Turns::new(INBOX_WRITES_MAX),
         this: this.clone(),
         keeper,
         connections: Connections::default(),

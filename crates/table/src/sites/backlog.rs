@@ -10,10 +10,10 @@ use std::sync::Arc;
 use millrace_schema::Table;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::manifest::{ShippedFile, Step};
+use super::manifest::{CopyTerms, ShippedFile, Step};
 use super::pins::Pin;
 use super::tombstones::TombstoneFile;
-use super::{Manifest, Marks, Received, Removal};
+use super::{FOREIGN, Manifest, Marks, Received, Removal};
 use crate::delta::now_millis;
 use crate::files::LiveFile;
 use crate::{DeltaLog, DeltaTable, TableError, TableFolder};
@@ -29,6 +29,7 @@ pub struct Backlog {
     pin: Pin,
     received: Option<Received>,
     latest_version: u64,
+    rows: u64,
     /// For a copy.
     tombstones: Vec<TombstoneFile>,
 }
@@ -99,6 +100,7 @@ impl Backlog {
             pin,
             received,
             latest_version,
+            rows: delta.log.totals().rows,
             tombstones: tombstones.cloned().collect(),
         }
     }
@@ -106,7 +108,13 @@ impl Backlog {
     /// `None` if only a new copy can bring the target up to date.
     pub fn next_shipment(self) -> Result<Option<Shipment>, TableError> {
         let to = Received { version: self.pin.version, seen: self.pin.marks.highest };
-        let manifest = Manifest { from: self.received, to, copy: None, steps: Vec::new() };
+        let manifest = Manifest {
+            from: self.received,
+            to,
+            source_rows: self.rows,
+            copy: None,
+            steps: Vec::new(),
+        };
         let mut shipment =
             Shipment { table: self.table.clone(), manifest, parts: Vec::new(), planned_at: 0 };
         let planned = if self.pin.confirmed.is_some() {
@@ -127,7 +135,8 @@ impl Backlog {
 
     fn add_copy(&self, shipment: &mut Shipment) -> Result<bool, TableError> {
         let log = DeltaLog::open_at(&self.folder, &self.table, Some(self.pin.version))?;
-        shipment.manifest.copy = Some(log.seen().collect());
+        let has_late_rows = log.mark(FOREIGN).is_some();
+        shipment.manifest.copy = Some(CopyTerms { seen: log.seen().collect(), has_late_rows });
         if !self.table.spec.layout.is_keyed() {
             shipment.manifest.steps.push(Step::Clear);
         }

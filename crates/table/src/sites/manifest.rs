@@ -21,9 +21,19 @@ pub struct Manifest {
     pub from: Option<Received>,
     /// Where it is afterwards.
     pub to: Received,
-    /// If it is a copy, how far the source had followed each other site.
-    pub(super) copy: Option<BTreeMap<Origin, u64>>,
+    /// Of the source's table, which bounds the keys that this can add.
+    pub source_rows: u64,
+    pub(super) copy: Option<CopyTerms>,
     pub(super) steps: Vec<Step>,
+}
+
+/// What lets a target tell a deleted row from one that it has never had.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CopyTerms {
+    /// How far the source had followed each other site.
+    pub seen: BTreeMap<Origin, u64>,
+    /// Other programs have added rows, whose versions may be older than the last shipment.
+    pub has_late_rows: bool,
 }
 
 #[derive(Serialize, Deserialize)]

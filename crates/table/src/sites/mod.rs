@@ -24,6 +24,8 @@ pub(crate) use self::tombstones::TombstoneWriter;
 use self::tombstones::Tombstones;
 pub use self::versions::Stamping;
 pub(crate) use self::versions::{fill_in_versions, highest_version, is_hidden, is_versioned};
+use crate::data_file::is_data_file_name;
+use crate::files::LiveFile;
 use crate::{DeltaLog, DeltaTable, TableError};
 
 /// In the table's folder. Other programs leave a name with this first letter alone.
@@ -35,6 +37,8 @@ const COMMIT_WEIGHT: u64 = 8 << 10;
 const HIGHEST: &str = "millrace.highest";
 const WRITTEN: &str = "millrace.written";
 const WEIGHT: &str = "millrace.weight";
+/// Is there once another program has added rows.
+const FOREIGN: &str = "millrace.foreign";
 /// Each of these is followed by an origin.
 const RECEIVED: &str = "millrace.received.";
 const SEEN: &str = "millrace.seen.";
@@ -100,6 +104,17 @@ impl DeltaLog {
     /// For each site that ships to the table, the version up to which its writes have come.
     fn seen(&self) -> impl Iterator<Item = (Origin, u64)> {
         self.marks_after(SEEN).filter_map(|(origin, seen)| Some((origin.parse().ok()?, seen)))
+    }
+
+    /// For the next commit.
+    pub(crate) fn note_foreign_files(&mut self) {
+        let is_foreign = |(_, file): (_, &LiveFile)| !is_data_file_name(&file.add.path);
+        if self.marks().is_some()
+            && self.mark(FOREIGN).is_none()
+            && self.files.iter().any(is_foreign)
+        {
+            self.set_mark(FOREIGN.into(), 1);
+        }
     }
 
     fn raise_highest(&mut self, to: u64) {

@@ -27,6 +27,10 @@ pub(super) struct Pin {
     pub confirmed: Option<u64>,
     /// Those of `version`.
     pub marks: Marks,
+    /// Where the target was when the copy began.
+    copied_onto: Option<u64>,
+    /// The target has been found ahead. Not even a copy may go to it.
+    is_stopped: bool,
     size_max: u64,
     /// Nothing that it lacks is older.
     behind_since: i64,
@@ -151,7 +155,9 @@ impl DeltaTable {
         let disk = self.log.folder.at("", |path| Ok(rustix::fs::statvfs(path)?))?;
         let holds = |pin: &&Pin| {
             let held = now.weight.saturating_sub(pin.marks.weight);
-            !self.has_lapsed(pin) && held <= pin.size_max.min(disk.f_bavail * disk.f_frsize)
+            !pin.is_stopped
+                && !self.has_lapsed(pin)
+                && held <= pin.size_max.min(disk.f_bavail * disk.f_frsize)
         };
         Ok(self
             .sites
@@ -179,10 +185,21 @@ impl DeltaTable {
         }
         self.catch_up(table)?;
         let stored = self.sites.pins.pins.get(duplication).copied();
+        if stored.is_some_and(|pin| pin.is_stopped) {
+            return Ok(Err(TableError::TargetAhead));
+        }
         let kept =
             stored.filter(|pin| pin.version >= self.log.oldest_version() && !progress.needs_copy);
         let moved = match kept.map(|pin| self.moved(pin, progress)).transpose() {
             Ok(moved) => moved.flatten().filter(|pin| !self.has_lapsed(pin)),
+            Err(TableError::TargetAhead) => {
+                self.sites
+                    .pins
+                    .pins
+                    .entry(duplication.into())
+                    .and_modify(|pin| pin.is_stopped = true);
+                return self.sites.pins.store(&self.log).map(|()| Err(TableError::TargetAhead));
+            }
             Err(error) => return Ok(Err(error)),
         };
         let pin = match moved {
@@ -192,7 +209,17 @@ impl DeltaTable {
                 self.commit_files(table, Operation::Append, None)?;
                 let (version, marks) = (self.log.version(), self.log.marks().unwrap_or_default());
                 let behind_since = stored.map_or_else(now_millis, |pin| pin.behind_since);
-                Pin { version, confirmed: None, marks, size_max, behind_since }
+                let (confirmed, copied_onto) =
+                    (None, progress.received.map(|received| received.version));
+                Pin {
+                    version,
+                    confirmed,
+                    marks,
+                    copied_onto,
+                    is_stopped: false,
+                    size_max,
+                    behind_since,
+                }
             }
         };
         if stored
@@ -211,7 +238,7 @@ impl DeltaTable {
             Some(_) if confirmed == pin.confirmed => pin.version.max(progress.passed),
             Some(Received { version, seen })
                 if version >= pin.version
-                    && (pin.confirmed.is_some() || version == pin.version) =>
+                    && (confirmed != pin.copied_onto || seen == pin.marks.highest) =>
             {
                 let is_ours =
                     version <= self.log.version() && self.marks_at(version, pin)?.highest == seen;
@@ -225,6 +252,7 @@ impl DeltaTable {
             confirmed,
             marks: self.marks_at(version, pin)?,
             behind_since,
+            copied_onto: None,
             ..pin
         }))
     }

@@ -131,13 +131,8 @@ impl DeltaTable {
         let (folder, Delivery { origin, manifest, .. }) = (self.log.folder.clone(), delivery);
         let (key_columns, mut tombstones) = (columns_of(&shipped), TombstoneWriter::new(&folder));
         shipped.columns.extend(hidden_columns());
-        let mut referee = Referee::new(
-            &self.log,
-            &self.sites.tombstones,
-            table,
-            [here, *origin],
-            manifest.is_copy(),
-        );
+        let mut referee =
+            Referee::new(&self.log, &self.sites.tombstones, table, [here, *origin], manifest);
         let mut merge = Merge::new(&folder, table, &mut self.log.files, &mut self.index, buckets);
         for step in &manifest.steps {
             match step {
@@ -164,7 +159,7 @@ impl DeltaTable {
             }
         }
         merge.finish()?;
-        if let Some(mut seen) = manifest.copy.clone() {
+        if let Some(mut seen) = manifest.copy.as_ref().map(|copy| copy.seen.clone()) {
             seen.insert(*origin, manifest.to.seen);
             let doomed = referee.rows_deleted_at_source(&self.log.files, &seen)?;
             self.take_out(doomed);
@@ -200,13 +195,21 @@ impl DeltaTable {
                     continue;
                 }
                 Step::Tombstones(file) => {
+                    // A column that the source lacks may have values from when it had one.
+                    let shared = columns
+                        .iter()
+                        .zip(&table.spec.columns)
+                        .filter(|(each, _)| each.as_of(file.schema_version).is_some());
+                    let (shipped, own): (Vec<_>, Vec<_>) =
+                        shared.map(|(each, own)| (each.clone(), own.clone())).unzip();
                     let (mut batches, mut removals) =
-                        (delivery.read(file, columns)?.peekable(), Removals::default());
+                        (delivery.read(file, &shipped)?.peekable(), Removals::default());
                     while let Some(rows) = batches.next() {
                         count_removals(&rows?, &mut removals)?;
                         if removals.len() >= REMOVALS_PER_SCAN || batches.peek().is_none() {
                             // Any that are not found have been deleted here too.
-                            let doomed = self.find_equal_rows(table, origin, &mut removals)?;
+                            let doomed =
+                                self.find_equal_rows(table, &own, origin, &mut removals)?;
                             self.take_out(doomed);
                             removals.clear();
                         }

@@ -11,6 +11,7 @@ use millrace_core::Origin;
 use millrace_schema::Table;
 use roaring::RoaringBitmap;
 
+use super::Manifest;
 use super::tombstones::{TombstoneFile, Tombstones, columns_of};
 use super::versions::{Version, hidden_columns, versions_in};
 use crate::files::{FileId, Files, LiveFile, Location};
@@ -31,6 +32,8 @@ pub(super) struct Referee<'a> {
     unread_tombstones: Vec<TombstoneFile>,
     tombstones: HashMap<KeyHash, Version>,
     is_copy: bool,
+    /// The source's rows up to this version have come before.
+    delivered: u64,
 }
 
 struct StoredFile {
@@ -60,8 +63,9 @@ impl<'a> Referee<'a> {
         tombstones: &Tombstones,
         table: &'a Table,
         [here, there]: [Origin; 2],
-        is_copy: bool,
+        manifest: &Manifest,
     ) -> Self {
+        let is_in_order = manifest.copy.as_ref().is_some_and(|copy| !copy.has_late_rows);
         let stored = |(id, file): (FileId, &LiveFile)| {
             let (versions, matched) = Default::default();
             (
@@ -85,7 +89,8 @@ impl<'a> Referee<'a> {
             files,
             unread_tombstones,
             tombstones: HashMap::default(),
-            is_copy,
+            is_copy: manifest.is_copy(),
+            delivered: manifest.from.filter(|_| is_in_order).map_or(0, |from| from.seen),
         }
     }
 
@@ -100,8 +105,10 @@ impl<'a> Referee<'a> {
         self.read_tombstones_from(own.map(|(stamp, _)| stamp).min().unwrap_or(u64::MAX))?;
         self.filter(rows, |this, key, version| {
             let Some(at) = merge.locate(key) else {
-                // A write that deletes a key and adds it again gives both one version.
+                // One that has come before was deleted here, though its tombstone may be gone. And a
+                // write that deletes a key and adds it again gives both one version.
                 return Ok(version.1 == there
+                    && version.0 > this.delivered
                     && this.tombstones.get(&key).is_none_or(|deleted| version >= *deleted));
             };
             if let Some(stored) = this.files.get_mut(&at.file).filter(|_| this.is_copy) {

@@ -228,10 +228,17 @@ impl DeltaTable {
             (table.spec.layout.is_keyed(), self.log.folder.clone(), self.oldest_needed_version()?);
         let (pins, tombstones) = (&self.sites.pins, &mut self.sites.tombstones);
         let seen = self.log.seen().map(|(_, seen)| seen).min().unwrap_or(u64::MAX);
-        let mut count: u64 = tombstones.0.iter().map(|file| file.contents.rows).sum();
+        // The backlog has a cap of its own.
+        let is_backlog = |file: &TombstoneFile| file.is_own && file.version > needed;
+        let mut count: u64 = tombstones
+            .0
+            .iter()
+            .filter(|file| !is_backlog(file))
+            .map(|file| file.contents.rows)
+            .sum();
         tombstones.discard_where(&folder, |file| {
-            if !is_keyed {
-                return file.version <= needed;
+            if !is_keyed || is_backlog(file) {
+                return !is_backlog(file);
             }
             // A site that is being added has that long to make itself known.
             let is_old = file.written.elapsed().is_ok_and(|age| age >= retention);

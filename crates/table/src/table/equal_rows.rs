@@ -3,7 +3,7 @@
 use arrow_array::RecordBatch;
 use foldhash::HashMap;
 use millrace_core::Origin;
-use millrace_schema::Table;
+use millrace_schema::{Column, Table};
 
 use super::Doomed;
 use crate::keys::{KeyHash, hashes_of_whole_rows};
@@ -29,10 +29,11 @@ impl DeltaTable {
     pub(crate) fn find_equal_rows(
         &self,
         table: &Table,
+        columns: &[Column],
         origin: Option<Origin>,
         removals: &mut Removals,
     ) -> Result<Doomed, TableError> {
-        let reader = Reader::new(&self.log.folder, &table.spec.columns, table.schema_version);
+        let reader = Reader::new(&self.log.folder, columns, table.schema_version);
         let mut doomed = Vec::new();
         // Rows that change are mostly recent.
         for (id, file) in

@@ -38,7 +38,8 @@ pub struct DeltaTable {
 impl DeltaTable {
     /// Reads the log, and the keys of all rows.
     pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
-        let log = DeltaLog::open(folder, table)?;
+        let mut log = DeltaLog::open(folder, table)?;
+        log.note_foreign_files();
         // A replica's table may have got another key altogether, whose rows are still to come.
         let index = match table
             .spec
@@ -220,6 +221,7 @@ impl DeltaTable {
         let new = new.into_iter().filter_map(|id| Some((id, log.files.get(id)?))).collect();
         self.index.add_files(&log.folder, &table.spec, log.schema_version(), new)?;
         self.log = log;
+        self.log.note_foreign_files();
         Ok(())
     }
 

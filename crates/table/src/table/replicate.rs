@@ -62,7 +62,7 @@ impl DeltaTable {
             };
             self.apply(table, buckets, std::iter::from_fn(next).flatten())?;
             // Equal rows are interchangeable, so it does not matter that later appends have come first.
-            let doomed = self.find_equal_rows(table, None, &mut removals)?;
+            let doomed = self.find_equal_rows(table, &table.spec.columns, None, &mut removals)?;
             removals.is_empty().then_some(()).ok_or(TableError::RowMissing)?;
             if !doomed.is_empty() {
                 self.note_removal(table, &doomed, None)?;

@@ -11,7 +11,7 @@ use crate::delta::now_stamp;
 const KEYS: u32 = 150;
 
 fn origin(site: usize) -> Origin {
-    Origin::new(site as u16, TableId::NONE)
+    Origin::new(site as u16, TableId::from_u128(site as u128))
 }
 
 struct Edge {
@@ -161,4 +161,22 @@ fn tombstones_for_a_site_that_is_away_stay_in_few_files_and_still_win() {
     }
     settle(&mut sites, &mut edges);
     assert!(sites.iter().all(|site| site.lines() == ["0\t1"]));
+}
+
+#[test]
+fn a_copy_does_not_bring_back_what_the_target_has_deleted_and_forgotten() {
+    let (mut sites, mut edges) = mesh(2, || 1);
+    edges.truncate(1);
+    sites[0].change(1, Some(1));
+    settle(&mut sites, &mut edges);
+    sites[1].change(1, None);
+    for key in [2, 3] {
+        sites[0].change(key, Some(1));
+        settle(&mut sites, &mut edges);
+        sites[1].tidy();
+    }
+    assert_eq!(
+        (sites[1].lines(), sites[1].tombstone_files()),
+        (vec!["2\t1".into(), "3\t1".into()], 0)
+    );
 }

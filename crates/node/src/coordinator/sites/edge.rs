@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use futures_lite::future::or;
-use millrace_schema::Table;
+use millrace_schema::{Table, TableName};
 use millrace_table::{Backlog, Progress, Shipment};
 
 use super::shipping::Shipping;
@@ -37,6 +38,10 @@ pub(in crate::coordinator) struct Edge {
     /// Until a copy is committed: its size, and the count of shipped bytes at which it is all there.
     copy: Cell<(u64, u64)>,
     copies: Cell<u64>,
+    /// Of the last shipment, in case the target refuses it.
+    confirmed_parts: RefCell<HashSet<u64>>,
+    /// What the target was last known to call the table.
+    pub(super) name_at_target: RefCell<Option<TableName>>,
     retry_pause: Cell<Duration>,
     is_stopping: Cell<bool>,
     changed: Condition,
@@ -56,6 +61,8 @@ impl Edge {
             last_error,
             copy,
             copies,
+            confirmed_parts: RefCell::default(),
+            name_at_target: RefCell::default(),
             retry_pause,
             is_stopping,
             changed,
@@ -121,7 +128,7 @@ impl Edge {
             Shipping::open(&coordinator.context, self.stored.settings.clone(), &self.counters)
                 .await?;
         let table = publisher.table();
-        let receipt = shipping.post(Letter { table: Table::clone(&table), manifest: None }).await?;
+        let receipt = shipping.post(Letter::new(&table)).await?;
         Ok((shipping, receipt, table))
     }
 
@@ -141,6 +148,7 @@ impl Edge {
         let mut progress = Progress::default();
         loop {
             progress.received = receipt.received;
+            self.name_at_target.replace(Some(followed.spec.name.clone()));
             let (backlog, latest) = self.backlog(&publisher, progress).await?;
             let Some(shipment) = coordinator.context.pool.run(|| backlog.next_shipment()).await?
             else {
@@ -186,22 +194,31 @@ impl Edge {
         &self,
         shipping: &mut Shipping,
         shipment: Shipment,
-        last: Receipt,
+        Receipt { mut staged, .. }: Receipt,
     ) -> Result<Receipt, SinkError> {
         let (Shipment { table, manifest, parts, .. }, mut mutations) = (shipment, Vec::new());
         let (to, is_copy, mut size, mut lacking) = (manifest.to, manifest.is_copy(), 0, 0);
+        let keys = parts.iter().map(|part| part.key).collect();
         for part in parts {
-            let staged = last.staged.get(&part.key).copied().unwrap_or(0);
+            let staged = staged.remove(&part.key).unwrap_or(0);
             (size, lacking) = (size + part.size, lacking + part.size.saturating_sub(staged));
-            mutations.extend(pieces(table.id, part, staged));
+            if staged != part.size || !self.confirmed_parts.borrow().contains(&part.key) {
+                mutations.extend(pieces(table.id, part, staged));
+            }
+        }
+        if !staged.is_empty() {
+            shipping
+                .post(Letter { obsolete: staged.into_keys().collect(), ..Letter::new(&table) })
+                .await?;
         }
         if is_copy {
             self.copy.set((size, self.shipped_bytes() + lacking));
             self.state.set(DuplicationState::Copying);
         }
         shipping.ship(mutations).await?;
+        self.confirmed_parts.replace(keys);
         let receipt =
-            shipping.post(Letter { table: Table::clone(&table), manifest: Some(manifest) }).await?;
+            shipping.post(Letter { manifest: Some(manifest), ..Letter::new(&table) }).await?;
         if receipt.received != Some(to) {
             return Err("the target's table has moved meanwhile".into());
         }

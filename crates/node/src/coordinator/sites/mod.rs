@@ -94,6 +94,17 @@ impl Coordinator {
                 format!("the duplication {} ships that table there already", other.name).into()
             );
         }
+        let has_its_name = |edge: &&Rc<Edge>| {
+            let (name, own) = (edge.name_at_target.borrow(), &edge.stored.settings);
+            own.to == settings.to && *name.as_ref().unwrap_or(&own.table) == settings.table
+        };
+        if let Some(other) = self.edges.borrow().values().find(has_its_name) {
+            return Err(format!(
+                "the duplication {} has yet to rename the target's {}",
+                other.name, settings.table
+            )
+            .into());
+        }
         publisher.with_delta(|_, _| Ok(())).await?.ok_or(DELTA_ONLY)?;
         let edge = Edge::new(
             name.clone(),

@@ -31,7 +31,7 @@ impl Coordinator {
     pub(in crate::coordinator) async fn answer_letter(
         self: &Rc<Self>,
         origin: Origin,
-        Letter { table: source, manifest }: Letter,
+        Letter { table: source, manifest, obsolete }: Letter,
     ) -> Result<Receipt, SinkError> {
         check_names(&source)?;
         let publisher = self.twin_of(Twin { table: &source, origin }).await?;
@@ -53,7 +53,10 @@ impl Coordinator {
             delta.expect_shipments(table, origin).map(|()| delta.received_from(origin))
         });
         let received = expect.await?.ok_or(DELTA_ONLY)?;
-        Ok(Receipt { received, staged: self.context.pool.run(move || inboxes.open(origin)).await? })
+        Ok(Receipt {
+            received,
+            staged: self.context.pool.run(move || inboxes.open(origin, &obsolete)).await?,
+        })
     }
 
     /// The table that has met the source before, or else has its name, or else a new one.
@@ -108,9 +111,10 @@ impl Coordinator {
         let count = move || delivery.count_rows().map(|rows| (rows, delivery));
         let (rows, delivery) = self.context.pool.run(count).await?;
         if publisher.table().spec.layout.is_keyed() {
-            // Most of a copy's keys are likely to be here already.
-            let known = if delivery.manifest.is_copy() { publisher.keys.get() } else { 0 };
-            self.context.keys.check_room_for(rows.saturating_sub(known))?;
+            // How many of the keys are new shows only afterwards.
+            let surely_new =
+                rows.min(delivery.manifest.source_rows).saturating_sub(publisher.keys.get());
+            self.context.keys.check_room_for(surely_new.max(rows.min(1)))?;
             // Writes that are published later get versions above the shipment's.
             self.close_batch(publisher).await?;
         }
