@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import random
 import threading
@@ -137,6 +138,22 @@ def test_xa_rows_wait_for_their_verdict_through_a_crash(pair):
     pair.assert_equal()
     assert agreed_rows(pair.path("t")) == [(1, 0), (2, 0), (4, 0)]
 
+    before, ids = len(pair.copies()), itertools.count(5)
+    prepare(5)
+    pair.catch_up()
+    pair.command("copy", f"{pair.db}.t")
+
+    def is_copied_while_one_is_always_prepared():
+        id = next(ids)
+        prepare(id + 1)
+        pair.sql(f"XA COMMIT 'x{id}'")
+        return pair.status()["state"] == "following"
+
+    wait_until(is_copied_while_one_is_always_prepared)
+    pair.sql(f"XA COMMIT 'x{next(ids)}'")
+    pair.assert_equal()
+    assert len(pair.copies()) == before
+
 
 def test_a_cascade_leaves_no_wrong_row(pair):
     child = "(id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES"
@@ -148,7 +165,7 @@ def test_a_cascade_leaves_no_wrong_row(pair):
     pair.add()
     pair.assert_equal()
     for statement, copied in [
-        ("UPDATE t SET v = 9", []),
+        (f"UPDATE t SET v = 9; {KEYED.replace('TABLE', 'TABLE IF NOT EXISTS')}", []),
         ("UPDATE t SET id = 7 WHERE id = 1", ["child"]),
         ("DELETE FROM t WHERE id = 2", ["child", "grandchild"]),
         ("SET foreign_key_checks = 0; DELETE FROM t WHERE id = 3", []),
@@ -223,6 +240,19 @@ def test_what_the_log_cannot_tell_halts_at_the_last_good_position(pair, setting)
     assert pair.node.metric("replica_halted") == [1]
     pair.command("copy")
     pair.assert_equal()
+
+
+def test_a_copy_that_cannot_be_made_halts_on_a_busy_source(pair):
+    pair.sql(f"{KEYED}; SET sql_mode = ''; CREATE TABLE z (day DATE PRIMARY KEY)")
+    pair.sql("INSERT INTO t VALUES (1, 1); INSERT INTO z VALUES (0)")
+    pair.add()
+
+    def has_halted():
+        pair.sql("; ".join(["UPDATE t SET v = v + 1"] * 20))
+        return pair.status()["state"] == "halted"
+
+    wait_until(has_halted)
+    assert "day is in the key" in pair.await_halt()
 
 
 def test_patterns_names_and_writes(pair):
@@ -311,3 +341,7 @@ def test_tls_and_a_failover(primary, node, identity, tmp_path):
             pair.command("copy")
         pair.assert_equal()
         assert pair.copies().count("t") == 1
+        pair.command("pause")
+        pair.sql("RESET MASTER" if server.is_mariadb else "RESET BINARY LOGS AND GTIDS")
+        pair.command("resume")
+        assert "its log was reset" in pair.await_halt()

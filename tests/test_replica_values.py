@@ -194,6 +194,7 @@ IN_PLACE = [
 BY_COPY = [
     "ALTER TABLE t ADD j DATETIME(6) DEFAULT CURRENT_TIMESTAMP(6)",
     "ALTER TABLE t MODIFY id VARCHAR(20), MODIFY a INT NOT NULL, MODIFY d ENUM('z', 'y', 'x')",
+    "ALTER TABLE t ADD jj INT, ADD jk INT NOT NULL, ALTER f SET DEFAULT 4",
     "ALTER TABLE t DROP PRIMARY KEY",
     "ALTER TABLE t MODIFY id INT, ADD PRIMARY KEY (id, a)",
     "CREATE TABLE _t_gho LIKE t; ALTER TABLE _t_gho ADD k INT DEFAULT 4, DROP j;"
@@ -224,6 +225,7 @@ SCRIPT = [
     "CREATE TABLE s AS SELECT * FROM t; CREATE VIEW w AS SELECT * FROM t",
     "ALTER TABLE t PARTITION BY RANGE (id)"
     " (PARTITION a VALUES LESS THAN (2), PARTITION b VALUES LESS THAN (9))",
+    "ALTER TABLE t ADD PARTITION (PARTITION c VALUES LESS THAN (99)); INSERT INTO t VALUES (50, 0)",
     "ALTER TABLE t DROP PARTITION a",
     "CREATE TABLE x LIKE t; ALTER TABLE x REMOVE PARTITIONING",
     "ALTER TABLE t EXCHANGE PARTITION b WITH TABLE x",
@@ -250,6 +252,18 @@ def test_tables_come_change_and_go(pair, lags):
     pair.sql(f"DROP DATABASE {pair.db}; CREATE DATABASE {pair.db}; USE {pair.db}")
     pair.sql("CREATE TABLE marks (id INT PRIMARY KEY); CREATE TABLE z (id INT)")
     pair.await_tables({"marks", "z"})
+
+
+def test_a_table_that_is_made_again_during_a_pause_comes_back(pair):
+    pair.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    pair.add()
+    pair.assert_equal()
+    pair.command("pause")
+    pair.sql(
+        "DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (2, 2)"
+    )
+    pair.command("resume")
+    pair.assert_equal()
 
 
 def random_json(choose, depth=0):

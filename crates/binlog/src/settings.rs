@@ -114,6 +114,17 @@ impl Settings {
         }
     }
 
+    /// A database or a table that is named with a capital letter.
+    pub(crate) fn name_with_capital(&self) -> Option<&str> {
+        let Filter { include, exclude, include_columns, exclude_columns } = &self.filter;
+        let of_columns = include_columns
+            .iter()
+            .chain(exclude_columns)
+            .filter_map(|each| Some(each.rsplit_once('.')?.0));
+        let others = self.databases.iter().chain(include).chain(exclude).map(String::as_str);
+        others.chain(of_columns).find(|name| name.contains(char::is_uppercase))
+    }
+
     pub(crate) fn has_table(&self, name: &TableName) -> bool {
         let is_among = |patterns: &[String]| patterns.iter().any(|each| names_table(each, name));
         self.databases.contains(&name.database)

@@ -26,7 +26,13 @@ impl Applier<'_> {
             _ => names.contains(name),
         };
         let has_unknown_name = !is_legible && !format!("{names:?}").is_ascii();
-        let keeps_cascades = matches!(&statement, Statement::Alter(_, clauses) if is_certain && clauses.iter().all(Clause::keeps_cascades));
+        let keeps_cascades = match &statement {
+            Statement::Alter(_, clauses) => {
+                is_certain && clauses.iter().all(Clause::keeps_cascades)
+            }
+            Statement::CreateIfMissing(name) => members.has(name),
+            _ => false,
+        };
         let cause =
             Error::NeedsCopy("DDL has changed a table that its foreign keys lead to".into());
         members.fail_where(&at, &cause, |_, each| {

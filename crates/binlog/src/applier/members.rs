@@ -30,6 +30,8 @@ pub(super) struct Members<'a> {
     ignored: BTreeSet<TableName>,
     /// The source's tables were listed after this, so only later events can show a new one.
     listed_at: Coordinates,
+    /// An earlier event may have dropped one of these, and another have made it again.
+    listed: BTreeSet<TableName>,
     pub targets: BTreeMap<TableName, Arc<Table>>,
     /// Where the first of the followers' copies will be ready, as its rank.
     next_ready: Option<(u64, u64)>,
@@ -78,6 +80,7 @@ impl<'a> Members<'a> {
             awaiting_copy,
             ignored,
             listed_at,
+            listed: BTreeSet::new(),
             targets,
             next_ready,
             charsets,
@@ -142,6 +145,8 @@ impl<'a> Members<'a> {
         }
         let (from, writer) = (copy.from.clone(), self.writer_for(&copy.definition)?);
         let follower = Follower::new(copy.definition.clone(), writer, order.id, from.clone());
+        let earlier = Some(&copy.undecided_from).filter(|each| span.check(each).is_ok());
+        let from = earlier.and_then(|earlier| from.shared_with(earlier)).unwrap_or(from);
         self.followers.insert(
             order.table,
             Follower { copy: Some(copy), is_changed: true, is_cleared: true, ..follower },
@@ -153,9 +158,11 @@ impl<'a> Members<'a> {
         for (name, holds_rows) in listing {
             if !holds_rows {
                 self.ignored.insert(name);
+                continue;
             } else if !self.has(&name) {
                 self.order_copy(&name, "it has no copy yet".into(), None)?;
             }
+            self.listed.insert(name);
         }
         let claimed: BTreeSet<_> =
             self.followers.keys().chain(&self.awaiting_copy).map(target_name).collect();
@@ -184,7 +191,7 @@ impl<'a> Members<'a> {
         let is_new = !self.has(name)
             && (is_ddl || !self.ignored.contains(name))
             && self.context.source.settings.has_table(name);
-        if is_new && at.end.rank() > self.listed_at.rank() {
+        if is_new && (at.end.rank() > self.listed_at.rank() || self.listed.contains(name)) {
             self.order_copy(name, "it is new".into(), is_ddl.then(|| at.before.clone()))?;
         }
         Ok(())

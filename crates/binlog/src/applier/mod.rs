@@ -43,6 +43,7 @@ use crate::{State, Status};
 
 /// How often a table without changes stores the position, so that a restart need not go far back.
 const IDLE_TABLE_INTERVAL: Duration = Duration::from_secs(60);
+const COMMIT_LAG: Duration = Duration::from_secs(1);
 
 /// What one session leaves to the next.
 #[derive(Default)]
@@ -107,7 +108,15 @@ impl Batch {
 
 /// Returns `Ok` when there is reason to start another at once.
 pub(crate) fn run_session(context: &Context, memory: &mut Memory) -> Result<()> {
-    let mut applier = Applier::connect(context, memory)?;
+    let mut applier = match Applier::connect(context, memory) {
+        // The source sends a transaction a moment before it counts it as executed.
+        Err(Error::Halt(_)) => context
+            .source
+            .control
+            .sleep(COMMIT_LAG)
+            .and_then(|()| Applier::connect(context, memory)),
+        connected => connected,
+    }?;
     match applier.run() {
         Err(Error::Halt(_))
             if applier.batch.has_moved
@@ -203,7 +212,8 @@ impl<'a> Applier<'a> {
     /// Returns whether there are finished copies to take in.
     fn tend_copies(&mut self) -> Result<bool> {
         if let Some(round) = self.copy_round.take_if(|round| round.is_finished()) {
-            let outcome = round.join()?;
+            // With no batch open, the session's end is not taken for an event's fault.
+            let outcome = round.join().or_else(|error| self.publish().and(Err(error)))?;
             // DDL may have brought a missing table back meanwhile, which only a new listing shows.
             self.has_copies_to_take_in = outcome.has_copied || !outcome.missing.is_empty();
             outcome.missing.iter().try_for_each(|name| self.members.remove(name))?;
@@ -211,8 +221,9 @@ impl<'a> Applier<'a> {
         if self.copy_round.is_none() && !self.has_copies_to_take_in && self.members.awaits_copies()
         {
             let Context { source, copies, status, .. } = self.context;
+            let from = self.reached().read_from().clone();
             self.copy_round =
-                Some(Round::start(source.settings.clone(), copies.clone(), status.clone())?);
+                Some(Round::start(source.settings.clone(), copies.clone(), status.clone(), from)?);
         }
         // Going back in the log would undo the way that earlier copies have come.
         Ok(self.has_copies_to_take_in && !self.members.has_copies_catching_up())

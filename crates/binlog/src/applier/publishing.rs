@@ -20,13 +20,17 @@ use crate::replica::Context;
 type Targets = BTreeMap<TableName, Arc<Table>>;
 
 impl Applier<'_> {
-    /// Only between groups, or before the one statement of a group.
-    pub(super) fn publish(&mut self) -> Result<()> {
+    pub(super) fn reached(&self) -> Reached {
         let oldest_undecided = self.undecided.values().min_by_key(|(.., group)| group);
-        let reached = Rc::new(Reached {
+        Reached {
             position: self.position.clone(),
             undecided_from: oldest_undecided.map(|(_, before, _)| before.clone()),
-        });
+        }
+    }
+
+    /// Only between groups, or before the one statement of a group.
+    pub(super) fn publish(&mut self) -> Result<()> {
+        let reached = Rc::new(self.reached());
         let stores_all = Instant::now() >= self.idle_tables_due;
         let (mut updates, mut current, mut copied, mut invalid_dates) =
             (Vec::new(), Vec::new(), Vec::new(), 0);
@@ -43,8 +47,9 @@ impl Applier<'_> {
             }
             current.push(self.members.targets[&target_name(name)].id);
         }
-        let is_consistent =
-            current.len() == self.members.followers.len() && !self.members.awaits_copies();
+        let is_consistent = current.len() == self.members.followers.len()
+            && !self.members.awaits_copies()
+            && !self.has_copies_to_take_in;
         let (has_changes, position) = (!updates.is_empty(), self.position.to_string());
         self.context.destination.commit(updates, is_consistent.then(|| position.clone()))?;
 

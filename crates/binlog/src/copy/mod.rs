@@ -14,6 +14,7 @@ use millrace_schema::TableName;
 pub(crate) use self::progress::{Copies, Order, Progress};
 use crate::control::{Control, lock};
 use crate::error::{Error, Result};
+use crate::position::Position;
 use crate::source::Source;
 use crate::{Settings, Status};
 
@@ -38,6 +39,7 @@ struct Copier {
     source: Source,
     copies: Copies,
     status: Arc<Mutex<Status>>,
+    undecided_from: Position,
 }
 
 impl Round {
@@ -45,10 +47,15 @@ impl Round {
         settings: Arc<Settings>,
         copies: Copies,
         status: Arc<Mutex<Status>>,
+        undecided_from: Position,
     ) -> Result<Self> {
         let control = Arc::<Control>::default();
-        let copier =
-            Copier { source: Source { settings, control: control.clone() }, copies, status };
+        let copier = Copier {
+            source: Source { settings, control: control.clone() },
+            copies,
+            status,
+            undecided_from,
+        };
         let thread = Builder::new().name("replica-copy".into()).spawn(move || copier.run())?;
         Ok(Self { control, thread: Some(thread) })
     }

@@ -30,6 +30,8 @@ pub(crate) struct Order {
 pub(crate) struct Progress {
     pub definition: SourceTable,
     pub from: Position,
+    /// Before the rows of any XA transaction that is undecided at `from`.
+    pub undecided_from: Position,
     /// The definition has all DDL up to here, and no other.
     pub defined_at: Coordinates,
     /// The rows have all changes up to `defined_at` and no other, so none may be applied again.

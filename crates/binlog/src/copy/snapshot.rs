@@ -55,6 +55,7 @@ impl Copier {
             Progress {
                 definition,
                 from,
+                undecided_from: self.undecided_from.clone(),
                 defined_at,
                 is_exact,
                 ready_at: None,

@@ -29,15 +29,12 @@ impl Span {
             ));
         } else if !newest.covers(position) {
             let cause = format!(
-                "the replica is at {position}, which the source at {newest} has not logged; if it is another \
-                 server, or its log was reset, copy all tables again"
+                "the replica is at {position}, which the source at {newest} has not logged; if it is still \
+                 catching up, resume later; if it is another server, or its log was reset, copy all \
+                 tables again"
             );
-            // After a failover it may yet catch up.
-            return Err(if matches!(position, Position::File(_)) {
-                Error::Halt(cause)
-            } else {
-                Error::Passing(cause)
-            });
+            // Waiting would skip what a reset log then gives the same numbers.
+            return Err(Error::Halt(cause));
         }
         position
             .covers(oldest)

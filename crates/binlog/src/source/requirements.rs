@@ -15,6 +15,11 @@ const MARIADB_SOURCES: &str =
 impl Connection {
     /// The error names everything that has to change.
     pub fn check_requirements(&mut self) -> Result<()> {
+        if let Some(name) = self.settings.name_with_capital().filter(|_| self.dialect.folds_names) {
+            return Err(Error::Halt(format!(
+                "the source has lower_case_table_names, so write {name} in lower case"
+            )));
+        }
         let wrong = REQUIRED.iter().filter(|(name, value)| self.variable(name) != *value);
         let mut changes: Vec<_> = wrong
             .map(|(name, value)| format!("set {name} = {value} (it is {})", self.variable(name)))

@@ -13,6 +13,7 @@ const INERT: &[&str] = &[
     "ADD FULLTEXT",
     "ADD SPATIAL",
     "ADD CHECK",
+    "ADD PARTITION",
     "ALTER",
     "DROP CHECK",
     "ANALYZE PARTITION",
@@ -58,8 +59,9 @@ pub(crate) enum Clause {
 
 impl Clause {
     pub(super) fn read_all(tokens: &mut Tokens<'_>, database: &str) -> Vec<Self> {
-        let mut clauses = Vec::new();
+        let (mut clauses, mut sets_default) = (Vec::new(), false);
         while !tokens.is_at_end() {
+            sets_default |= tokens.is_at_any(&["ALTER"]);
             let known =
                 tokens.attempt(|ahead| Self::read(ahead, database).filter(|_| ahead.is_at_end()));
             clauses.extend(known.unwrap_or_else(|| {
@@ -69,6 +71,10 @@ impl Clause {
                 vec![Self::Unknown(other)]
             }));
             tokens.eat(",");
+        }
+        // The default may be that of a new column, and so fill it.
+        if sets_default && clauses.iter().any(|clause| matches!(clause, Self::Add(_))) {
+            clauses.push(Self::Unknown(None));
         }
         clauses
     }
