@@ -124,17 +124,21 @@ def measure_cost(
     """`work` returns its rows."""
 
     def cost(source: servers.Server, finish: Callable[[servers.Server], object]) -> float:
+        # The first run pays for the process's memory, and fills the table.
+        work(source)
+        finish(source)
         before, rows = cpu_seconds(source), work(source)
         finish(source)
         return 1e9 * (cpu_seconds(source) - before) / rows
 
     title = f"{title}, the source's CPU in ns per row"
+    clauses = f"{KINDS[kind]} PROPERTIES ('commit_interval_ms' = '100')"
     with servers.millrace() as source:
-        create(source, KINDS[kind])
+        create(source, clauses)
         with duplicated(source, "d.t"):
             figures.add(title, "Millrace", cost(source, await_level))
     with servers.millrace() as source:
-        create(source, KINDS[kind])
+        create(source, clauses)
         figures.add(title, "Without a duplication", cost(source, servers.status))
 
 
