@@ -7,9 +7,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from clusters import Cluster
 from harness import Node, require
 from primary import SET_UPS, Primary
 from replicas import Pair
+from stack import ETCD, WEED, Etcd, ObjectStore
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,3 +71,24 @@ def identity(tmp_path_factory):
     request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
     subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     return key, certificate
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    require(ETCD.exists(), "etcd")
+    with Etcd(tmp_path_factory.mktemp("etcd")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    require(WEED.exists(), "SeaweedFS")
+    with ObjectStore(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """It has no process yet."""
+    with Cluster(tmp_path) as cluster:
+        yield cluster

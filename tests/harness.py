@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from stack import without_aws_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
@@ -87,12 +88,13 @@ class Node:
         self.process = self.log = None
         self.port = self.native_port = 0
         self.starts = 0
+        self.options, self.environment = [], {}
 
     def command(self, shards=2, config=""):
         (self.folder / "millrace.toml").write_text(config)
         options = ["--config", self.folder / "millrace.toml", "--data-dir", self.data]
         options += ["--http", f"127.0.0.1:{self.port}", "--listen", f"127.0.0.1:{self.native_port}"]
-        return ["serve", *options, "--shards", str(shards)]
+        return ["serve", *options, *self.options, "--shards", str(shards)]
 
     def start(self, shards=2, config="", **environment):
         """A restart keeps the ports, so that clients can simply try again."""
@@ -100,7 +102,8 @@ class Node:
         self.log = self.folder / f"node-{self.starts}.log"
         with self.log.open("w") as log:
             command = [BINARY, *self.command(shards, config)]
-            self.process = subprocess.Popen(command, stderr=log, env={**os.environ, **environment})
+            environment = {**without_aws_settings(), **self.environment, **environment}
+            self.process = subprocess.Popen(command, stderr=log, env=environment)
 
         def ready():
             assert self.process.poll() is None, self.log.read_text()
@@ -116,6 +119,12 @@ class Node:
         if self.process and self.process.poll() is None:
             self.process.kill()
             self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

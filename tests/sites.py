@@ -13,7 +13,7 @@ class Site(Node):
     def __init__(self, folder, cluster_id, shards, config, clock):
         super().__init__(folder)
         folder.mkdir()
-        self.shards, self.environment = shards, {}
+        self.shards = shards
         self.config = f"cluster_id = {cluster_id}\nbatch.interval_ms = 20\n{config}"
         if clock:
             library = next(TARGET.glob("faketime/**/libfaketimeMT.so.1"), None)
@@ -23,7 +23,7 @@ class Site(Node):
 
     def restart(self):
         self.kill()
-        return self.start(self.shards, self.config, **self.environment)
+        return self.start(self.shards, self.config)
 
 
 class Edge:

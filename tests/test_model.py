@@ -37,7 +37,8 @@ class Write:
 
 
 class Model:
-    def __init__(self, node, seed):
+    def __init__(self, node, seed, renames_table=True):
+        self.renames_table = renames_table
         self.node, self.random, self.numbers = node, random.Random(seed), itertools.count()
         layout = LAYOUTS[seed % len(LAYOUTS)]
         self.is_keyed, self.is_partitioned = "KEY" in layout, "PARTITION" in layout
@@ -105,6 +106,8 @@ class Model:
         headers |= {"label": self.new_name(), **self.random.choice([ASYNC, ASYNC, SYNC])}
         if self.random.random() < 0.06:
             self.crash_during(lambda: self.node.load(self.table, body, **headers))
+        elif self.random.random() < 0.5:
+            del headers["label"]
         self.node.must_load(self.table, body, **headers)
         self.apply(write)
 
@@ -137,7 +140,7 @@ class Model:
         elif kind == 2:
             column.type = WIDER[column.type]
             clause = f"MODIFY COLUMN {column.name} {column.type}"
-        elif kind == 3:
+        elif kind == 3 and self.renames_table:
             self.node.sql(f"ALTER TABLE {self.table} RENAME {(name := self.new_name())}")
             self.table = f"db.{name}"
             return
@@ -180,12 +183,14 @@ class Model:
         assert agreed_rows(self.node.table_path(self.table)) == sorted(expected, key=repr)
         self.node.start(self.random.randint(1, 3), CONFIG)
 
+    def run(self, steps):
+        actions = [self.load, self.transact, self.alter, self.delete, self.rescale, self.optimize]
+        for step in range(1, steps + 1):
+            self.random.choices(actions, [50, 30, 8, 4, 4, 3])[0]()
+            if step % 50 == 0:
+                self.check()
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_table_matches_its_model(unstarted, seed):
-    model = Model(unstarted, seed)
-    actions = [model.load, model.transact, model.alter, model.delete, model.rescale, model.optimize]
-    for step in range(1, STEPS + 1):
-        model.random.choices(actions, [50, 30, 8, 4, 4, 3])[0]()
-        if step % 50 == 0:
-            model.check()
+    Model(unstarted, seed).run(STEPS)

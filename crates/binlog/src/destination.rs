@@ -26,6 +26,9 @@ pub trait Destination: Send + 'static {
     /// table's next update.
     fn redefine(&self, table: Arc<Table>) -> Result<(), DestinationError>;
 
+    /// If not, a table that is renamed is copied anew.
+    fn can_rename(&self) -> bool;
+
     /// With its rows.
     fn remove(&self, table: TableId) -> Result<(), DestinationError>;
 

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::bail;
 use millrace_binlog::Password;
 use millrace_node::status::DuplicationStatus;
 use millrace_node::{DuplicationCommand, DuplicationSettings};
@@ -11,7 +10,7 @@ use millrace_schema::TableName;
 use crate::client::{Client, Target, table_name};
 use crate::grid::{self, say};
 use crate::password;
-use crate::status::mebibytes;
+use crate::status::{mebibytes, show_named, with_owners_part};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -98,15 +97,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn show(client: &Client, name: Option<&str>, as_json: bool) -> anyhow::Result<()> {
-    let mut all = client.status()?.coordinator.duplications;
-    all.retain(|each| name.is_none_or(|name| name == each.name));
-    match (name, &all[..]) {
-        (Some(name), []) => bail!("there is no duplication {name}"),
-        (Some(_), [one]) if as_json => say(serde_json::to_string_pretty(one)?),
-        _ if as_json => say(serde_json::to_string_pretty(&all)?),
-        (_, []) => say("There are no duplications."),
-        _ => all.iter().try_for_each(describe),
-    }
+    let all = with_owners_part(client)?.coordinator.duplications;
+    show_named("duplication", (all, |each| &each.name), name, as_json, describe)
 }
 
 fn describe(status: &DuplicationStatus) -> anyhow::Result<()> {

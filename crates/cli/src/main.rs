@@ -25,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Runs a node until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
+    /// Runs a coordinator, which several nodes join to form a cluster
+    Coordinator(serve::CoordinatorArguments),
     /// Runs statements such as CREATE, ALTER, DROP, DELETE, OPTIMIZE and SHOW
     Sql(sql::Arguments),
     /// Loads CSV, TSV, JSON, JSON Lines, Parquet or Arrow files into a table
@@ -35,7 +37,7 @@ enum Command {
     Replica(replica::Arguments),
     /// Keeps a table at another site up to date
     Dup(dup::Arguments),
-    /// Shows a node's shards, labels and tables
+    /// Shows a node's cluster, shards, labels and tables
     Status(status::Arguments),
     /// Measures a node's throughput and latency
     Bench(bench::Arguments),
@@ -44,6 +46,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Coordinator(arguments) => serve::run_coordinator(arguments),
         Command::Sql(arguments) => sql::run(arguments),
         Command::Load(arguments) => load::run(&arguments),
         Command::Scan(arguments) => scan::run(&arguments),

@@ -15,6 +15,7 @@ use url::Url;
 use crate::client::{Client, Target, table_name};
 use crate::grid::{self, say};
 use crate::password;
+use crate::status::{show_named, with_owners_part};
 
 const PASSWORD_VARIABLE: &str = "MILLRACE_SOURCE_PASSWORD";
 const DEFAULT_PORT: u16 = 3306;
@@ -194,15 +195,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn show(client: &Client, name: Option<&str>, as_json: bool) -> anyhow::Result<()> {
-    let mut replicas = client.status()?.replicas;
-    replicas.retain(|replica| name.is_none_or(|name| name == replica.name));
-    match (name, &replicas[..]) {
-        (Some(name), []) => bail!("there is no replica {name}"),
-        (Some(_), [replica]) if as_json => say(serde_json::to_string_pretty(replica)?),
-        _ if as_json => say(serde_json::to_string_pretty(&replicas)?),
-        (_, []) => say("There are no replicas."),
-        _ => replicas.iter().try_for_each(describe),
-    }
+    let all = with_owners_part(client)?.replicas;
+    show_named("replica", (all, |each| &each.name), name, as_json, describe)
 }
 
 fn describe(

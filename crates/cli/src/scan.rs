@@ -7,6 +7,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use clap::ValueEnum;
 use millrace_decode::Cells;
 use millrace_schema::{Column, TableName};
+use millrace_storage::Place;
 use millrace_table::{DeltaLog, TableFolder};
 
 use crate::client::{Client, Target, table_name};
@@ -69,7 +70,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let table = Client::new(&arguments.target.url)
         .table(name)?
         .with_context(|| format!("unknown table {name}"))?;
-    let log = DeltaLog::open(&TableFolder::new(table.location.into()), &table.definition)?;
+    let folder = Place::new(table.location.as_ref(), &std::env::temp_dir())?;
+    let log = DeltaLog::open(&TableFolder::new(folder), &table.definition)?;
     let columns = &table.definition.spec.columns;
     let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
     let mut rows_left = arguments.limit.unwrap_or(if arguments.format == Format::Table {

@@ -89,6 +89,11 @@ impl CutSchedule {
         self.reschedule(id);
     }
 
+    /// Other nodes are making a commit to the table, so its pause starts again.
+    pub fn handle_shared_commit(&mut self, id: TableId, now: Stamp) {
+        self.tables.entry(id).and_modify(|table| table.last_commit = now);
+    }
+
     /// When [`Self::poll_due`] next has a table to return.
     pub fn next_due(&self) -> Option<Stamp> {
         self.queue.first().map(|&(due, _)| due)

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::{DatabaseId, Slot, Stamp, TableTag, TxnId};
+use crate::{DatabaseId, NodeId, Slot, Stamp, TableTag, TxnId};
 
 const LABEL_LENGTH_MAX: usize = 128;
 
@@ -134,6 +134,8 @@ pub struct GeneratedLabel {
     pub table: TableTag,
     /// When it was written.
     pub stamp: Stamp,
+    /// In a cluster, the node whose own log has it.
+    pub node: Option<NodeId>,
 }
 
 impl GeneratedLabel {
@@ -144,15 +146,19 @@ impl GeneratedLabel {
         Uuid::from_u64_pair(table << 32 | check >> 32, self.stamp.0)
     }
 
-    /// Reads a label back, if the node made it.
+    /// Reads a label back, if a node made it.
     pub fn parse(label: &str) -> Option<Self> {
         let mut scopes =
             [LabelScope::Transaction, LabelScope::Group, LabelScope::Request].into_iter();
         let (scope, text) =
             scopes.find_map(|scope| Some((scope, label.strip_prefix(scope.prefix())?)))?;
+        let (text, node) = match text.split_once('_') {
+            Some((text, node)) => (text, Some(NodeId(u64::from_str_radix(node, 16).ok()?))),
+            None => (text, None),
+        };
         let uuid = Uuid::try_parse(text).ok()?;
         let (high, low) = uuid.as_u64_pair();
-        let label = Self { scope, table: TableTag((high >> 32) as u32), stamp: Stamp(low) };
+        let label = Self { scope, table: TableTag((high >> 32) as u32), stamp: Stamp(low), node };
         (label.uuid() == uuid).then_some(label)
     }
 }
@@ -160,7 +166,8 @@ impl GeneratedLabel {
 impl fmt::Display for GeneratedLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.scope.prefix())?;
-        self.uuid().fmt(f)
+        self.uuid().fmt(f)?;
+        self.node.map_or(Ok(()), |node| write!(f, "_{node}"))
     }
 }
 
@@ -177,9 +184,14 @@ mod tests {
 
     #[test]
     fn generated_labels_read_back_and_other_uuids_do_not() {
-        for scope in [LabelScope::Request, LabelScope::Transaction, LabelScope::Group] {
+        let node = Some(NodeId(7));
+        for (scope, node) in [
+            (LabelScope::Request, node),
+            (LabelScope::Transaction, None),
+            (LabelScope::Group, node),
+        ] {
             let label =
-                GeneratedLabel { scope, table: TableTag(0xfeed_beef), stamp: Stamp(1 << 60) };
+                GeneratedLabel { scope, table: TableTag(0xfeed_beef), stamp: Stamp(1 << 60), node };
             let text = label.to_string();
             assert!(check_label(&text).is_ok());
             assert_eq!(GeneratedLabel::parse(&text), Some(label));

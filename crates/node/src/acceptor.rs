@@ -1,16 +1,15 @@
-//! Accepts connections and deals them to the shards in turn.
+//! Accepts connections on a thread of its own.
 //!
 //! One plain listener, unlike one per shard with `SO_REUSEPORT`, spreads few connections evenly,
 //! and makes a second node on the same port fail instead of taking half of them.
 
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::context::Context;
-use crate::messages::{Arrival, ToShard};
+use crate::NodeError;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const LISTEN_BACKLOG: i32 = 65_535;
@@ -18,13 +17,16 @@ const ERROR_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Acceptor {
     socket: Socket,
-    arrival: Arrival,
     pub address: SocketAddr,
 }
 
 impl Acceptor {
     /// Connections wait in the kernel until [`Self::run`].
-    pub fn bind(address: SocketAddr, arrival: Arrival) -> io::Result<Self> {
+    pub fn bind(address: SocketAddr) -> Result<Self, NodeError> {
+        Self::listen(address).map_err(|cause| NodeError::Listen { address, cause })
+    }
+
+    fn listen(address: SocketAddr) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit it.
@@ -32,16 +34,14 @@ impl Acceptor {
         socket.bind(&address.into())?;
         socket.listen(LISTEN_BACKLOG)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, arrival, address })
+        Ok(Self { socket, address })
     }
 
     /// Blocks until [`Self::stop`].
-    pub fn run(&self, context: &Context) {
-        for shard in context.shards.iter().cycle() {
+    pub fn run(&self, mut take: impl FnMut(TcpStream)) {
+        loop {
             match self.socket.accept() {
-                Ok((socket, _)) => {
-                    shard.send_blocking(ToShard::Connection(socket.into(), self.arrival))
-                }
+                Ok((socket, _)) => take(socket.into()),
                 Err(error) if error.kind() == ErrorKind::InvalidInput => return,
                 Err(error)
                     if matches!(

@@ -1,13 +1,13 @@
-//! The databases and tables, stored as one small JSON file each.
+//! The databases and tables, stored as one entry each.
 
 use std::io;
 use std::sync::Arc;
 
 use millrace_core::DatabaseId;
 use millrace_schema::Table;
-use millrace_wal::{Disk, Folder};
 use serde::{Deserialize, Serialize};
 
+use crate::entries::Entries;
 use crate::runtime::threads::Alarm;
 use crate::sink::{SinkError, Store};
 
@@ -37,20 +37,30 @@ struct Stored<E> {
 }
 
 impl Entry {
-    fn file_name(&self) -> String {
+    /// It stays the same through all changes.
+    pub fn name(&self) -> String {
         match self {
-            Self::Database { id, .. } => format!("{}.json", id.0),
+            Self::Database { id, .. } => id.0.to_string(),
             Self::Table(table) | Self::Doomed(table) | Self::Renaming { to: table, .. } => {
-                format!("{}.json", table.id)
+                table.id.to_string()
             }
+        }
+    }
+
+    pub fn parse(json: &str) -> Result<Self, String> {
+        match serde_json::from_str(json).map_err(|error| error.to_string())? {
+            Stored { format: FORMAT_VERSION, entry } => {
+                serde_json::from_value(entry).map_err(|error| error.to_string())
+            }
+            Stored { format, .. } => Err(format!("this build cannot read format version {format}")),
         }
     }
 }
 
-/// The catalog's folder. Every call blocks, and is durable when it returns.
+/// The stored catalog. Every call blocks, and is durable when it returns.
 #[derive(Clone)]
 pub(crate) struct CatalogStore {
-    pub folder: Folder,
+    pub entries: Arc<dyn Entries>,
     pub tables: Arc<Store>,
     pub alarm: Alarm,
 }
@@ -58,11 +68,13 @@ pub(crate) struct CatalogStore {
 impl CatalogStore {
     /// Reads all entries, and finishes what a crash has interrupted.
     pub fn load(&self) -> io::Result<Vec<Entry>> {
-        self.folder.sync_names()?;
-        let names = self.folder.list()?.into_iter().filter(|name| name.ends_with(".json"));
-        let entries = names
-            .map(|name| self.finish_renaming(self.read(&name)?))
-            .collect::<io::Result<Vec<_>>>()?;
+        let read = |(name, json): (String, String)| {
+            let named =
+                |cause| io::Error::other(format!("{}: {cause}", self.entries.location(&name)));
+            self.finish_renaming(Entry::parse(&json).map_err(named)?)
+        };
+        let entries =
+            self.entries.read_all()?.into_iter().map(read).collect::<io::Result<Vec<_>>>()?;
         let (doomed, live): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|each| matches!(each, Entry::Doomed(_)));
         for entry in &doomed {
@@ -90,36 +102,13 @@ impl CatalogStore {
         self.put(&entry).map(|()| entry)
     }
 
-    fn read(&self, name: &str) -> io::Result<Entry> {
-        let mut json = Vec::new();
-        self.folder.read(name, &mut json)?;
-        let entry = serde_json::from_slice(&json).map_err(|error| error.to_string()).and_then(
-            |Stored { format, entry }: Stored<serde_json::Value>| match format {
-                FORMAT_VERSION => serde_json::from_value(entry).map_err(|error| error.to_string()),
-                _ => Err(format!("this build cannot read format version {format}")),
-            },
-        );
-        entry.map_err(|cause| {
-            io::Error::other(format!("{}: {cause}", self.folder.path().join(name).display()))
-        })
-    }
-
     pub fn put(&self, entry: &Entry) -> io::Result<()> {
-        let json = serde_json::to_vec_pretty(&Stored { format: FORMAT_VERSION, entry })?;
-        self.folder.swap_in(&entry.file_name(), &json)?;
-        self.sync()
+        let json = serde_json::to_string_pretty(&Stored { format: FORMAT_VERSION, entry })?;
+        self.entries.write(&entry.name(), Some(&json))
     }
 
     pub fn remove(&self, entry: &Entry) -> io::Result<()> {
-        self.folder.remove(&entry.file_name())?;
-        self.sync()
-    }
-
-    /// If this fails, nobody knows which catalog the next start will find, so the node must stop.
-    fn sync(&self) -> io::Result<()> {
-        self.folder.sync_names().inspect_err(|error| {
-            self.alarm.raise(io::Error::new(error.kind(), error.to_string()).into())
-        })
+        self.entries.write(&entry.name(), None)
     }
 
     /// Creates a table in the sink and then in the catalog, or in neither.

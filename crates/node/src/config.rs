@@ -2,10 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use millrace_core::{CutPolicy, LabelLimits, RetryPolicy, Slot};
+use millrace_storage::Place;
 use serde::Deserialize;
 
 use crate::NodeError;
@@ -20,8 +21,13 @@ const DAY_MS: u64 = 86_400_000;
 pub struct Config {
     /// Holds the log and the catalog.
     pub data_dir: PathBuf,
-    /// Holds the tables; `tables` in the data folder by default.
+    /// Holds the tables: a folder or `s3://bucket/prefix`. By default `tables` in the data folder or,
+    /// in a cluster, the coordinator's.
     pub warehouse: Option<PathBuf>,
+    /// Joins the cluster of the coordinator at this `HOST:PORT`.
+    pub coordinator: Option<String>,
+    /// Joins the cluster that etcd at these URLs, with commas between them, knows.
+    pub etcd: Option<String>,
     /// The HTTP address, if there is to be one. Port 0 picks a free port.
     pub http: Option<SocketAddr>,
     /// The same for the native protocol.
@@ -62,8 +68,8 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct BatchConfig {
-    /// The pause after a table's commit.
-    pub interval_ms: u64,
+    /// The pause after a table's commit; by default 200, or 1000 on S3.
+    pub interval_ms: Option<u64>,
     /// A batch of this size is cut at once.
     pub size_mib: usize,
     /// Intervals stretch to keep all tables together near this rate.
@@ -143,6 +149,8 @@ impl Default for Config {
         Self {
             data_dir: "millrace-data".into(),
             warehouse: None,
+            coordinator: None,
+            etcd: None,
             http: Some((Ipv4Addr::LOCALHOST, 8040).into()),
             listen: Some((Ipv4Addr::LOCALHOST, 8060).into()),
             shards: None,
@@ -165,7 +173,7 @@ impl Default for Config {
 
 impl Default for BatchConfig {
     fn default() -> Self {
-        Self { interval_ms: 200, size_mib: 128, commits_per_second: 500 }
+        Self { interval_ms: None, size_mib: 128, commits_per_second: 500 }
     }
 }
 
@@ -204,6 +212,22 @@ fn time_limit(seconds: u64) -> Duration {
     if seconds == 0 { Duration::MAX } else { Duration::from_secs(seconds) }
 }
 
+pub(crate) fn check_is_loopback(address: SocketAddr) -> Result<(), NodeError> {
+    address.ip().is_loopback().then_some(()).ok_or_else(|| {
+        NodeError::Config(format!("{address} is not a loopback address, and root has no password"))
+    })
+}
+
+/// Creates the warehouse if need be, and checks that it can be trusted with commits.
+pub(crate) fn open_warehouse(location: Option<&Path>, data_dir: &Path) -> Result<Place, NodeError> {
+    let warehouse = Place::new(location.unwrap_or(&data_dir.join("tables")), data_dir)?;
+    warehouse.create_folder()?;
+    if warehouse.is_remote() {
+        warehouse.check_conditional_puts()?;
+    }
+    Ok(warehouse)
+}
+
 impl Config {
     /// The settings for a node inside another program: one shard, not pinned, and no listener.
     pub fn embedded(data_dir: impl Into<PathBuf>) -> Self {
@@ -219,7 +243,7 @@ impl Config {
             ("key_index_mib", self.key_index_mib.unwrap_or(0) as u64, 0..=1 << 30),
             ("admission_wait_ms", self.admission_wait_ms, 0..=DAY_MS),
             ("connections_max", self.connections_max as u64, 1..=1 << 24),
-            ("batch.interval_ms", self.batch.interval_ms, 0..=DAY_MS),
+            ("batch.interval_ms", self.batch.interval_ms.unwrap_or(0), 0..=DAY_MS),
             ("batch.size_mib", self.batch.size_mib as u64, 1..=1 << 16),
             ("batch.commits_per_second", self.batch.commits_per_second.into(), 1..=1 << 24),
             ("labels.retention_seconds", self.labels.retention_seconds, 1..=1 << 32),
@@ -241,21 +265,22 @@ impl Config {
                 range.end()
             ));
         }
-        if let Some(address) =
-            [self.http, self.listen].iter().flatten().find(|each| !each.ip().is_loopback())
-        {
-            return refuse(format!(
-                "{address} is not a loopback address, and root has no password"
-            ));
+        if self.coordinator.is_some() && self.etcd.is_some() {
+            return refuse("give either a coordinator, or etcd to find one in".into());
         }
-        if self.warehouse().to_string_lossy().contains("://") {
-            return refuse("the warehouse must be a local folder".into());
-        }
-        Ok(())
+        [self.http, self.listen].into_iter().flatten().try_for_each(check_is_loopback)
     }
 
-    pub(crate) fn warehouse(&self) -> PathBuf {
-        self.warehouse.clone().unwrap_or_else(|| self.data_dir.join("tables"))
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        self.coordinator.is_some() || self.etcd.is_some()
+    }
+
+    pub(crate) fn has_remote_warehouse(&self) -> bool {
+        self.warehouse.as_deref().is_some_and(Place::is_url)
+    }
+
+    pub(crate) fn retention(&self) -> Duration {
+        Duration::from_secs(self.upkeep.retention_seconds)
     }
 
     pub(crate) fn log_folder(&self) -> PathBuf {
@@ -285,8 +310,9 @@ impl Config {
 
     pub(crate) fn cut_policy(&self) -> CutPolicy {
         let BatchConfig { interval_ms, size_mib, commits_per_second } = self.batch;
+        let default_ms = if self.has_remote_warehouse() { 1000 } else { 200 };
         CutPolicy {
-            interval: Duration::from_millis(interval_ms),
+            interval: Duration::from_millis(interval_ms.unwrap_or(default_ms)),
             batch_bytes: size_mib << 20,
             commits_per_second,
         }

@@ -1,5 +1,5 @@
 //! What all threads of a node share. None of it changes, but for the mailboxes, the count of
-//! keys and the replicas.
+//! keys, the replicas and what is known of a cluster.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use futures_rustls::TlsAcceptor;
 use millrace_core::SlotMap;
 use millrace_wal::LogError;
 
+use crate::cluster::Role;
 use crate::key_budget::KeyBudget;
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{ToCoordinator, ToShard};
@@ -21,6 +22,7 @@ use crate::{Config, NodeError};
 
 pub(crate) struct Context {
     pub config: Config,
+    pub role: Role,
     pub http_address: Option<SocketAddr>,
     pub native_address: Option<SocketAddr>,
     pub memory: MemoryPlan,
@@ -35,6 +37,13 @@ pub(crate) struct Context {
     pub store: Arc<Store>,
     pub pool: BlockingPool,
     pub alarm: Alarm,
+}
+
+impl Context {
+    /// A bucket cannot move a folder, and other nodes could be writing to it.
+    pub fn can_rename(&self) -> bool {
+        matches!(self.role, Role::Alone) && !self.config.has_remote_warehouse()
+    }
 }
 
 impl Config {

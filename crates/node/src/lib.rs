@@ -9,10 +9,12 @@
 
 mod acceptor;
 mod catalog;
+mod cluster;
 mod config;
 mod context;
 mod coordinator;
 mod duplication;
+mod entries;
 mod error;
 mod http;
 mod key_budget;
@@ -22,6 +24,7 @@ mod memory_plan;
 mod messages;
 mod native;
 mod node;
+mod packed;
 mod records;
 mod recovery;
 mod replicas;
@@ -33,6 +36,7 @@ pub mod status;
 mod tls;
 mod users;
 
+pub use cluster::{Coordinator, CoordinatorConfig};
 pub use config::{
     BatchConfig, Config, LabelConfig, LogConfig, TlsConfig, TransactionConfig, UpkeepConfig,
     WaiterConfig,

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use futures_lite::future::block_on;
 use millrace_core::TxnId;
-use millrace_wal::{Archive, Folder, LogError, Positions, SegmentId};
+use millrace_wal::{Archive, LogError, Positions, SegmentId};
 
 use crate::NodeError;
 use crate::context::Context;
 use crate::messages::ToCoordinator;
+use crate::recovery::LogDisk;
 use crate::runtime::mailbox::Reply;
 
 /// By this time after its seal nearly all of a segment is published, so little need be copied.
@@ -35,7 +36,7 @@ pub(crate) enum ToKeeper {
 
 pub(crate) struct LogKeeper {
     context: Arc<Context>,
-    archive: Archive<Folder>,
+    archive: Archive<LogDisk>,
     sealed: VecDeque<(Instant, SegmentId)>,
     wanted: VecDeque<(SegmentId, Reply<()>)>,
     last_checkpoint: Instant,
@@ -43,7 +44,7 @@ pub(crate) struct LogKeeper {
 }
 
 impl LogKeeper {
-    pub fn new(context: Arc<Context>, archive: Archive<Folder>) -> Self {
+    pub fn new(context: Arc<Context>, archive: Archive<LogDisk>) -> Self {
         let (sealed, wanted) = Default::default();
         Self {
             context,

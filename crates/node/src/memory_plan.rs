@@ -47,13 +47,17 @@ impl MemoryPlan {
         // Without a stated budget the index comes on top, since it takes only what its keys need.
         let index = stated_index.or(config.memory_mib.is_none().then(|| machine_memory() / 4));
         let least = reserved + index.unwrap_or(0) + shards * SHARD_SHARE_MIN;
-        let default_total =
-            || (512 * MIB + shards * 1024 * MIB).min(machine_memory() / 2) + index.unwrap_or(0);
-        let total = config.memory_mib.map_or_else(|| default_total().max(least), |mib| mib * MIB);
+        // A cluster's node keeps half of the budget for the time when it is the owner too.
+        let parts = if config.is_in_cluster() { 2 } else { 1 };
+        let default_total = || {
+            (512 * MIB + shards * 1024 * MIB).min(machine_memory() / 2 / parts) + index.unwrap_or(0)
+        };
+        let total =
+            config.memory_mib.map_or_else(|| default_total().max(least), |mib| mib * MIB / parts);
         if total < least {
             return Err(NodeError::Config(format!(
                 "memory_mib must be at least {}; or lower shards, key_index_mib, labels.count_max ({} MiB) or connections_max",
-                least.div_ceil(MIB),
+                (least * parts).div_ceil(MIB),
                 labels / MIB,
             )));
         }

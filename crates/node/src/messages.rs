@@ -12,6 +12,7 @@ use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
 use uuid::Uuid;
 
+use crate::cluster::{Asker, ToNode};
 use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput, StoredEdge};
 use crate::duplication::{self, DuplicationCommand, Duplicator, Letter};
 use crate::load::{Receipt, Refusal, Write};
@@ -114,6 +115,8 @@ pub(crate) enum ToCoordinator {
     RestoreDuplication(String, Box<Record<StoredEdge>>),
     /// From the table of another site.
     Letter(Origin, Box<Letter>, Reply<Result<duplication::Receipt, SinkError>>),
+    /// From the leader of the node's cluster.
+    FromLeader(ToNode, Asker),
     /// From the log's keeper, before a checkpoint.
     Positions(Reply<Positions>),
     /// From the log's keeper, after one.

@@ -12,7 +12,7 @@ use millrace_client::{Client, ClientOptions, Error};
 
 use crate::context::Context;
 use crate::messages::{Arrival, ToShard};
-use crate::running::Running;
+use crate::running::{Purpose, Running};
 use crate::runtime::threads::Alarm;
 use crate::sink::Sink;
 use crate::{Config, NodeError};
@@ -30,9 +30,9 @@ pub struct Node {
     ended: oneshot::Receiver<()>,
 }
 
-/// Asks a node to stop cleanly, from any thread.
+/// Asks a node or a coordinator to stop cleanly, from any thread.
 #[derive(Clone, Debug)]
-pub struct Stopper(Alarm);
+pub struct Stopper(pub(crate) Alarm);
 
 impl Stopper {
     /// Returns at once. [`Node::wait`] returns when the node has published what is pending.
@@ -68,12 +68,12 @@ impl Node {
     /// Starts a node that publishes Delta Lake tables. It blocks until the node has recovered, has
     /// published what the last run left pending, and serves.
     pub fn start(config: &Config) -> Result<Self, NodeError> {
-        Self::supervise(Running::start(config, None)?)
+        Self::supervise(Running::start(config, Purpose::Node(None))?)
     }
 
     /// Starts a node that publishes to `sink` instead.
     pub fn start_with_sink(config: &Config, sink: impl Sink + 'static) -> Result<Self, NodeError> {
-        Self::supervise(Running::start(config, Some(Box::new(sink)))?)
+        Self::supervise(Running::start(config, Purpose::Node(Some(Box::new(sink))))?)
     }
 
     fn supervise(running: Running) -> Result<Self, NodeError> {

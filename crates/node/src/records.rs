@@ -1,17 +1,21 @@
 //! What is stored of replicas and duplications: a folder each, with its settings.
 //!
-//! Those have a password, so only the owner may open it. All calls block.
+//! Those have a password, so only its user may open it. All calls block.
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use millrace_storage::Place;
 use millrace_wal::{Disk, Folder};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sink::remove_folder;
+use crate::cluster::Role;
+use crate::context::Context;
+use crate::entries::{Entries, Kind};
 
 const FILE_NAME: &str = "settings.json";
 const FORMAT_VERSION: u32 = 1;
@@ -29,47 +33,89 @@ impl<S> Record<S> {
     }
 }
 
-/// The folder with all of one kind.
-pub(crate) struct Records(pub PathBuf);
+/// All of one kind.
+pub(crate) struct Records {
+    entries: Arc<dyn Entries>,
+    root: PathBuf,
+}
+
+impl Context {
+    pub fn records(&self, kind: Kind) -> Records {
+        let root = self.config.data_dir.join(kind.name());
+        let entries = match &self.role {
+            Role::Owner(ownership) => ownership.entries(kind, &self.alarm),
+            _ => Arc::new(RecordFolders(root.clone())),
+        };
+        Records { entries, root }
+    }
+}
 
 impl Records {
+    /// For its work in progress.
     pub fn folder(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        self.root.join(name)
     }
 
-    /// Removes any folder that a crash has left without its record.
     pub fn read_all<S: DeserializeOwned>(&self) -> io::Result<Vec<(String, Record<S>)>> {
+        let parse = |(name, json): (String, String)| {
+            // The parser's own message could quote the password.
+            match serde_json::from_str(&json) {
+                Ok(record @ Record { format: FORMAT_VERSION, .. }) => Ok((name, record)),
+                _ => Err(io::Error::other(format!(
+                    "{} is damaged, or of a later format",
+                    self.entries.location(&name)
+                ))),
+            }
+        };
+        self.entries.read_all()?.into_iter().map(parse).collect()
+    }
+
+    pub fn write(&self, name: &str, record: &Record<impl Serialize>) -> io::Result<()> {
+        self.entries.write(name, Some(&serde_json::to_string_pretty(record)?))
+    }
+
+    /// With its folder.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.entries.write(name, None)?;
+        // Failing this, the next start removes it.
+        let _ = Place::local(self.folder(name)).remove_folder();
+        Ok(())
+    }
+}
+
+/// Creates a folder that only its user may open.
+pub(crate) fn private_folder(path: &Path) -> io::Result<Folder> {
+    let folder = Folder::create(path)?;
+    fs::set_permissions(folder.path(), Permissions::from_mode(0o700)).map(|()| folder)
+}
+
+/// Each entry is in the folder of its name.
+struct RecordFolders(PathBuf);
+
+impl Entries for RecordFolders {
+    /// Removes any folder that a crash has left without its record.
+    fn read_all(&self) -> io::Result<Vec<(String, String)>> {
         let mut all = Vec::new();
         for name in Folder::create(&self.0)?.list()? {
-            let path = self.folder(&name).join(FILE_NAME);
-            let json = match fs::read(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    remove_folder(&self.folder(&name)).map_err(io::Error::other)?;
-                    continue;
-                }
-                read => read?,
-            };
-            // The parser's own message could quote the password.
-            let record = serde_json::from_slice(&json)
-                .ok()
-                .filter(|record: &Record<S>| record.format == FORMAT_VERSION);
-            let damaged =
-                || io::Error::other(format!("{} is damaged, or of a later format", path.display()));
-            all.push((name, record.ok_or_else(damaged)?));
+            let folder = Place::local(self.0.join(&name));
+            match folder.join(FILE_NAME).read_if_there()? {
+                Some(json) => all.push((name, String::from_utf8(json).unwrap_or_default())),
+                None => folder.remove_folder()?,
+            }
         }
         Ok(all)
     }
 
-    pub fn write(&self, name: &str, record: &Record<impl Serialize>) -> io::Result<()> {
-        let folder = Folder::create(&self.folder(name))?;
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o700))?;
-        folder.swap_in(FILE_NAME, &serde_json::to_vec_pretty(record)?)?;
+    fn write(&self, name: &str, json: Option<&str>) -> io::Result<()> {
+        let folder = private_folder(&self.0.join(name))?;
+        match json {
+            Some(json) => folder.swap_in(FILE_NAME, json.as_bytes())?,
+            None => folder.remove(FILE_NAME)?,
+        }
         folder.sync_names()
     }
 
-    /// The rest of its folder stays.
-    pub fn remove(&self, name: &str) -> io::Result<()> {
-        let folder = Folder::create(&self.folder(name))?;
-        folder.remove(FILE_NAME).and_then(|()| folder.sync_names())
+    fn location(&self, name: &str) -> String {
+        self.0.join(name).join(FILE_NAME).display().to_string()
     }
 }

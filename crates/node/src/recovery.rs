@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use millrace_core::{Change, DatabaseId, LabelStore, SlotMap, Stamp, TableId, WriterStore};
 use millrace_schema::Table;
+use millrace_table::in_parallel;
 use millrace_wal::{Archive, Disk, Folder, LogError, Positions, SegmentId};
 use uuid::Uuid;
 
 use crate::catalog::{CatalogStore, Entry};
+use crate::cluster::{IDENTITY_FILE, Role};
+use crate::entries::{Entries, EntryFolder, Kind};
 use crate::messages::CatalogChange;
 use crate::runtime::clock::{Clock, wall_time};
 use crate::runtime::threads::Alarm;
@@ -18,9 +22,14 @@ use crate::shard::TransactionSeed;
 use crate::sink::{Committer, Part, Store};
 use crate::{Config, NodeError};
 
+/// Tables are opened so many at a time, since that mostly waits for the warehouse.
+const OPENERS_MAX: usize = 8;
+
+pub(crate) type LogDisk = Arc<dyn Disk + Send + Sync>;
+
 pub(crate) struct Recovered {
     pub clock: Clock,
-    pub archive: Archive<Folder>,
+    pub archive: Archive<LogDisk>,
     pub coordinator: CoordinatorSeed,
     pub shards: Vec<ShardSeed>,
 }
@@ -50,48 +59,75 @@ pub(crate) struct ShardSeed {
 }
 
 /// Keeps other nodes out of the data folder for as long as the file is open.
-pub(crate) fn lock_data_folder(config: &Config) -> Result<File, NodeError> {
-    let path = Folder::create(&config.data_dir)?.path().join("lock");
+pub(crate) fn lock_data_folder(data_dir: &Path) -> Result<File, NodeError> {
+    let path = Folder::create(data_dir)?.path().join("lock");
     let named =
         |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     let file = File::create(&path).map_err(named)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(NodeError::DataFolderInUse(config.data_dir.clone())),
+        Err(TryLockError::WouldBlock) => Err(NodeError::DataFolderInUse(data_dir.into())),
         Err(TryLockError::Error(error)) => Err(named(error).into()),
     }
 }
 
+fn own_catalog(config: &Config, has_log: bool, alarm: &Alarm) -> Result<EntryFolder, NodeError> {
+    let path = config.data_dir.join(Kind::Catalog.name());
+    if config.data_dir.join(IDENTITY_FILE).exists() {
+        return Err(NodeError::Config(format!(
+            "{} is the data folder of a cluster's node; give --coordinator or --etcd",
+            config.data_dir.display()
+        )));
+    } else if has_log && !path.is_dir() {
+        // Without this check, the records of every table would pass for those of dropped ones.
+        return Err(io::Error::other(format!("{} is missing", path.display())).into());
+    }
+    Ok(EntryFolder { folder: Folder::create(&path)?, alarm: alarm.clone() })
+}
+
 pub(crate) fn recover(
     config: &Config,
+    role: &Role,
     slots: SlotMap,
     tables: Arc<Store>,
     alarm: &Alarm,
 ) -> Result<Recovered, NodeError> {
-    let (catalog_path, log) =
-        (config.data_dir.join("catalog"), Folder::create(&config.log_folder())?);
+    let log: LogDisk = match role {
+        Role::Owner(ownership) => ownership.log.clone(),
+        _ => Arc::new(Folder::create(&config.log_folder())?),
+    };
     let has_log = !log.list()?.is_empty();
-    // Without this check, the records of every table would pass for those of dropped ones.
-    if has_log && !catalog_path.is_dir() {
-        return Err(io::Error::other(format!("{} is missing", catalog_path.display())).into());
-    }
-    let store =
-        CatalogStore { folder: Folder::create(&catalog_path)?, tables, alarm: alarm.clone() };
+    let entries: Arc<dyn Entries> = match role {
+        Role::Alone => Arc::new(own_catalog(config, has_log, alarm)?),
+        Role::Member(membership) => membership.first_catalog(),
+        Role::Owner(ownership) => ownership.entries(Kind::Catalog, alarm),
+    };
+    let store = CatalogStore { entries, tables, alarm: alarm.clone() };
     let entries = store.load()?;
     if !has_log && !entries.is_empty() {
         return Err(config.log_error(LogError::Missing("every file".into())));
     }
-    let mut coordinator = CoordinatorSeed { store, databases: Vec::new(), tables: Vec::new() };
+    let (mut databases, mut tables) = (Vec::new(), Vec::new());
     for entry in entries {
         match entry {
-            Entry::Database { name, id } => coordinator.databases.push((name, id)),
-            Entry::Table(table) => {
-                let committer = coordinator.store.tables.sink.open(&table).ok();
-                coordinator.tables.push(TableSeed { table, committer, unfinished: None });
-            }
+            Entry::Database { name, id } => databases.push((name, id)),
+            Entry::Table(table) => tables.push(table),
             Entry::Doomed(_) | Entry::Renaming { .. } => {}
         }
     }
+    if role.node().is_some() {
+        store.tables.spool.remove_all_but(tables.iter().map(|table| table.id))?;
+    }
+    let open = |table: Arc<Table>| {
+        let committer = store.tables.sink.open(&table).ok();
+        TableSeed { table, committer, unfinished: None }
+    };
+    // Building an index of keys takes memory beside it, and threads of its own.
+    let (keyed, others) = tables.into_iter().partition(|table| table.spec.layout.is_keyed());
+    let tables =
+        [(keyed, 1), (others, OPENERS_MAX)].map(|(all, count)| in_parallel(all, count, open));
+    let coordinator =
+        CoordinatorSeed { tables: tables.into_iter().flatten().collect(), store, databases };
     let recovered =
         recover_log(config, slots, log, coordinator).map_err(|cause| config.log_error(cause))?;
     let transactions = recovered.shards.iter().flat_map(|shard| &shard.transactions);
@@ -108,7 +144,7 @@ pub(crate) fn recover(
 fn recover_log(
     config: &Config,
     slots: SlotMap,
-    log: Folder,
+    log: LogDisk,
     mut coordinator: CoordinatorSeed,
 ) -> Result<Recovered, LogError> {
     let position = |seed: &TableSeed| {
@@ -199,6 +235,7 @@ fn shard_seed(
 }
 
 fn remove_orphans(store: &Store, seed: &mut TableSeed, staged: &[Part]) {
+    let _ = store.prepare_for_loads(&seed.table);
     let Some(committer) = &mut seed.committer else { return };
     if let Err(error) = store.remove_orphans(&mut **committer, &seed.table, staged) {
         tracing::warn!(table = %seed.table.spec.name, %error, "cannot look for files that were never committed");

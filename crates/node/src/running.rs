@@ -9,11 +9,14 @@ use crossbeam::channel::{Receiver, Sender, unbounded};
 use futures_channel::oneshot;
 use futures_lite::future::{block_on, poll_once};
 use millrace_core::SlotMap;
-use millrace_wal::Folder;
+use millrace_storage::Place;
 
 use crate::acceptor::Acceptor;
+use crate::cluster::{MemberThreads, Membership, Ownership, Role};
+use crate::config::open_warehouse;
 use crate::context::Context;
 use crate::duplication::Inboxes;
+use crate::entries::Kind;
 use crate::key_budget::KeyBudget;
 use crate::log_keeper::{LogKeeper, ToKeeper};
 use crate::memory_plan::MemoryPlan;
@@ -23,16 +26,25 @@ use crate::replicas::Replicas;
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::mailbox::{Mailbox, Reply};
 use crate::runtime::threads::{Alarm, allowed_cpus, run_executor};
-use crate::sink::{DeltaSink, Sink, Store};
+use crate::sink::{DeltaSink, Sink, Spool, Store};
 use crate::{Config, NodeError, coordinator, shard};
 
 /// While starting or stopping, how often the wait for a thread's answer looks for a failure.
 const ANSWER_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
+/// What to start.
+pub(crate) enum Purpose {
+    /// With its sink, unless that is Delta Lake.
+    Node(Option<Box<dyn Sink>>),
+    /// The second set of threads that a cluster's node has while it is the owner.
+    Owner(Arc<Ownership>),
+}
+
 /// Dropping it without [`Running::run`] is as safe as a crash, and as abrupt.
 pub(crate) struct Running {
     pub context: Arc<Context>,
-    acceptors: Vec<Arc<Acceptor>>,
+    acceptors: Vec<(Arc<Acceptor>, Arrival)>,
+    cluster_threads: Option<MemberThreads>,
     keeper_inbox: Sender<ToKeeper>,
     alarms: Receiver<Result<(), NodeError>>,
     /// A request to stop that came while the node was starting.
@@ -46,48 +58,45 @@ pub(crate) struct Running {
 
 impl Running {
     /// Recovers, publishes what the last run left pending, and starts to serve.
-    pub fn start(config: &Config, sink: Option<Box<dyn Sink>>) -> Result<Self, NodeError> {
+    pub fn start(config: &Config, purpose: Purpose) -> Result<Self, NodeError> {
         config.check()?;
         let tls =
             config.tls.as_ref().map(crate::tls::acceptor).transpose().map_err(NodeError::Config)?;
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
-        let memory = MemoryPlan::new(config, slots.shards())?;
-        let lock = Arc::new(lock_data_folder(config)?);
-        let bind = |address: Option<_>, arrival| {
-            let bind = |address| {
-                Acceptor::bind(address, arrival)
-                    .map_err(|cause| NodeError::Listen { address, cause })
-            };
-            address.map(bind).transpose()
-        };
-        let acceptors = [bind(config.http, Arrival::Http)?, bind(config.listen, Arrival::Native)?];
+        let lock = Arc::new(lock_data_folder(&config.data_dir)?);
+        let bind = |address: Option<_>| address.map(Acceptor::bind).transpose();
+        let acceptors = [bind(config.http)?, bind(config.listen)?];
         let [http_address, native_address] =
             acceptors.each_ref().map(|each| each.as_ref().map(|acceptor| acceptor.address));
 
         let (alarm, alarms) = unbounded();
         let alarm = Alarm(alarm);
         let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
-        let has_delta_sink = sink.is_none();
+        let (role, sink) = match purpose {
+            Purpose::Node(sink) if !config.is_in_cluster() => (Role::Alone, sink),
+            Purpose::Node(None) => {
+                (Role::Member(Membership::join(config, slots, &alarm, &pool)?), None)
+            }
+            Purpose::Node(Some(_)) => {
+                return Err(NodeError::Config("a cluster needs Delta Lake tables".into()));
+            }
+            Purpose::Owner(ownership) => (Role::Owner(ownership), None),
+        };
+        let config = role.membership().map_or_else(|| config.clone(), |member| member.own_config());
+        let (memory, has_delta_sink) = (MemoryPlan::new(&config, slots.shards())?, sink.is_none());
         // Another sink finds its keys by itself.
         let keys = KeyBudget::new(if sink.is_some() { usize::MAX } else { memory.key_index });
-        let sink = match sink {
-            Some(sink) => sink,
-            None => {
-                let warehouse = Folder::create(&config.warehouse())?.path().to_owned();
-                Box::new(DeltaSink::new(warehouse, pool.clone()))
-            }
-        };
-        let store =
-            Arc::new(Store::new(sink, Folder::create(&config.data_dir)?.path(), pool.clone()));
-        let recovered = recover(config, slots, store.clone(), &alarm)?;
+        let store = Arc::new(open_store(&config, &role, sink, &pool)?);
+        let recovered = recover(&config, &role, slots, store.clone(), &alarm)?;
 
         let shards = (0..slots.shards()).map(|_| Mailbox::new()).collect();
-        let (config, clock, coordinator) = (config.clone(), recovered.clock, Mailbox::new());
+        let (clock, coordinator) = (recovered.clock, Mailbox::new());
         let (keeper_inbox, keeper_queue) = unbounded();
         let mut running = Self {
             context: Arc::new(Context {
                 config,
+                role,
                 http_address,
                 native_address,
                 memory,
@@ -103,7 +112,10 @@ impl Running {
                 pool,
                 alarm,
             }),
-            acceptors: acceptors.into_iter().flatten().map(Arc::new).collect(),
+            acceptors: (acceptors.into_iter().zip([Arrival::Http, Arrival::Native]))
+                .filter_map(|(acceptor, arrival)| Some((Arc::new(acceptor?), arrival)))
+                .collect(),
+            cluster_threads: None,
             keeper_inbox,
             alarms,
             is_stop_requested: false,
@@ -114,19 +126,24 @@ impl Running {
             _lock: lock,
         };
         running.start_threads(recovered, keeper_queue, &cpus)?;
+        if let Some(membership) = running.context.role.membership() {
+            running.cluster_threads = Some(MemberThreads::start(membership, &running.context)?);
+        }
         running.flush()?;
         running.context.start_replicas()?;
         running.start_duplications()?;
         running.ask_shards(ToShard::Serve)?;
-        for acceptor in running.acceptors.clone() {
-            let context = running.context.clone();
-            running.other_threads.push(running.context.alarm.spawn(
-                "acceptor".into(),
-                move || {
-                    acceptor.run(&context);
-                    Ok(())
-                },
-            )?);
+        for (acceptor, arrival) in running.acceptors.clone() {
+            let (context, mut turns) = (running.context.clone(), (0..slots.shards()).cycle());
+            let deal = move |socket| {
+                let shard = &context.shards[turns.next().expect("there is a shard")];
+                shard.send_blocking(ToShard::Connection(socket, arrival));
+            };
+            let run = move || {
+                acceptor.run(deal);
+                Ok(())
+            };
+            running.other_threads.push(running.context.alarm.spawn("acceptor".into(), run)?);
         }
         Ok(running)
     }
@@ -157,7 +174,7 @@ impl Running {
 
     fn start_duplications(&self) -> Result<(), NodeError> {
         Inboxes::new(&self.context.config.data_dir).remove_abandoned();
-        for (name, record) in self.context.duplication_records().read_all()? {
+        for (name, record) in self.context.records(Kind::Duplications).read_all()? {
             self.context
                 .coordinator
                 .send_blocking(ToCoordinator::RestoreDuplication(name, Box::new(record)));
@@ -166,16 +183,28 @@ impl Running {
     }
 
     /// Blocks until the node is stopped, or any part of it fails. Either way all of it stops.
-    pub fn run(mut self) -> Result<(), NodeError> {
+    pub fn run(self) -> Result<(), NodeError> {
         if !self.is_stop_requested {
             self.alarms.recv().unwrap_or(Ok(()))?;
         }
-        self.acceptors.iter().for_each(|acceptor| acceptor.stop());
+        self.stop()
+    }
+
+    /// Waits for so long, unless a part of it has failed.
+    pub fn watch(&self, limit: Duration) -> Result<(), NodeError> {
+        self.alarms.recv_timeout(limit).unwrap_or(Ok(()))
+    }
+
+    /// Publishes what is pending, and ends.
+    pub fn stop(mut self) -> Result<(), NodeError> {
+        self.cluster_threads.iter_mut().for_each(MemberThreads::hand_over_ownership);
+        self.acceptors.iter().for_each(|(acceptor, _)| acceptor.stop());
         self.ask_shards(ToShard::Drain)?;
         self.context.replicas.stop();
         self.flush()?;
         self.ask_shards(ToShard::AwaitIdle)?;
         self.end_shards_and_keeper(true);
+        self.cluster_threads.iter().for_each(|threads| threads.leave(&self.context));
         self.alarms.try_iter().collect()
     }
 
@@ -208,6 +237,27 @@ impl Running {
     }
 }
 
+fn open_store(
+    config: &Config,
+    role: &Role,
+    sink: Option<Box<dyn Sink>>,
+    pool: &BlockingPool,
+) -> Result<Store, NodeError> {
+    let sink = match sink {
+        Some(sink) => sink,
+        None => {
+            let open = || open_warehouse(config.warehouse.as_deref(), &config.data_dir);
+            let warehouse = role.warehouse().cloned().map_or_else(open, Ok)?;
+            Box::new(DeltaSink::new(warehouse, role.clone(), config.retention(), pool.clone()))
+        }
+    };
+    let (root, term) = match role.ownership() {
+        Some(ownership) => (ownership.spool(), ownership.term().number()),
+        None => (Place::local(std::path::absolute(config.data_dir.join("spool"))?), 0),
+    };
+    Ok(Store { sink, spool: Spool { root, term, pool: pool.clone() } })
+}
+
 /// Failures have raised the alarm already.
 fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
     threads.into_iter().for_each(|thread| drop(thread.join()));
@@ -215,7 +265,8 @@ fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.acceptors.iter().for_each(|acceptor| acceptor.stop());
+        self.acceptors.iter().for_each(|(acceptor, _)| acceptor.stop());
+        self.cluster_threads = None;
         self.context.coordinator.close();
         self.end_shards_and_keeper(false);
         join(self.other_threads.drain(..));

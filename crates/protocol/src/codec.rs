@@ -176,6 +176,7 @@ fn read_body(root: wire::Message<'_>) -> Result<Message<'_>, FrameError> {
             wire::Body::Begin => Message::Begin,
             wire::Body::Renew => Message::Renew,
             wire::Body::Sql => Message::Sql,
+            wire::Body::Cluster => Message::Cluster,
             _ => return Err(FrameError::UnknownMessage),
         }
     })
@@ -308,6 +309,7 @@ impl Encoder {
             Message::Resume => body!(&mut self.builder, Resume, wire::ResumeArgs {}),
             Message::Begin => body!(&mut self.builder, Begin, wire::BeginArgs {}),
             Message::Renew => body!(&mut self.builder, Renew, wire::RenewArgs {}),
+            Message::Cluster => body!(&mut self.builder, Cluster, wire::ClusterArgs {}),
             Message::Sql => body!(&mut self.builder, Sql, wire::SqlArgs {}),
         }
     }

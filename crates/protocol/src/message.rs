@@ -21,6 +21,7 @@ pub enum Message<'a> {
     Done(Done),
     Refused { fault: Fault, reason: &'a str },
     Duplicate(Duplicate),
+    Cluster,
 }
 
 /// A request from another site.

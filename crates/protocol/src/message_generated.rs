@@ -514,13 +514,13 @@ pub mod millrace {
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
-    pub const ENUM_MAX_BODY: u8 = 13;
+    pub const ENUM_MAX_BODY: u8 = 14;
     #[deprecated(
         since = "2.0.0",
         note = "Use associated constants instead. This will no longer be generated in 2021."
     )]
     #[allow(non_camel_case_types)]
-    pub const ENUM_VALUES_BODY: [Body; 14] = [
+    pub const ENUM_VALUES_BODY: [Body; 15] = [
         Body::NONE,
         Body::TxnStateUpdate,
         Body::TxnStatePoll,
@@ -535,6 +535,7 @@ pub mod millrace {
         Body::Done,
         Body::Refused,
         Body::Duplicate,
+        Body::Cluster,
     ];
 
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -556,9 +557,10 @@ pub mod millrace {
         pub const Done: Self = Self(11);
         pub const Refused: Self = Self(12);
         pub const Duplicate: Self = Self(13);
+        pub const Cluster: Self = Self(14);
 
         pub const ENUM_MIN: u8 = 0;
-        pub const ENUM_MAX: u8 = 13;
+        pub const ENUM_MAX: u8 = 14;
         pub const ENUM_VALUES: &'static [Self] = &[
             Self::NONE,
             Self::TxnStateUpdate,
@@ -574,6 +576,7 @@ pub mod millrace {
             Self::Done,
             Self::Refused,
             Self::Duplicate,
+            Self::Cluster,
         ];
         /// Returns the variant's name or "" if unknown.
         pub fn variant_name(self) -> Option<&'static str> {
@@ -592,6 +595,7 @@ pub mod millrace {
                 Self::Done => Some("Done"),
                 Self::Refused => Some("Refused"),
                 Self::Duplicate => Some("Duplicate"),
+                Self::Cluster => Some("Cluster"),
                 _ => None,
             }
         }
@@ -1005,7 +1009,7 @@ pub mod millrace {
                 self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Hello::VT_PASSWORD, None)
             }
         }
-        /// The id from an earlier Welcome, or 0 for a new one.
+        /// The id from an earlier Welcome, or 0 for a new one. To a coordinator, the node's id.
         #[inline]
         pub fn writer_id(&self) -> u64 {
             // Safety:
@@ -2053,6 +2057,85 @@ pub mod millrace {
             ds.finish()
         }
     }
+    pub enum ClusterOffset {}
+    #[derive(Copy, Clone, PartialEq)]
+
+    /// Between a cluster's nodes and its leader. The payload, and that of the answer, is JSON in zstd.
+    pub struct Cluster<'a> {
+        pub _tab: ::flatbuffers::Table<'a>,
+    }
+
+    impl<'a> ::flatbuffers::Follow<'a> for Cluster<'a> {
+        type Inner = Cluster<'a>;
+        #[inline]
+        unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+            Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+        }
+    }
+
+    impl<'a> Cluster<'a> {
+        #[inline]
+        pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+            Cluster { _tab: table }
+        }
+        #[allow(unused_mut)]
+        pub fn create<
+            'bldr: 'args,
+            'args: 'mut_bldr,
+            'mut_bldr,
+            A: ::flatbuffers::Allocator + 'bldr,
+        >(
+            _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+            _args: &'args ClusterArgs,
+        ) -> ::flatbuffers::WIPOffset<Cluster<'bldr>> {
+            let mut builder = ClusterBuilder::new(_fbb);
+            builder.finish()
+        }
+    }
+
+    impl ::flatbuffers::Verifiable for Cluster<'_> {
+        #[inline]
+        fn run_verifier(
+            v: &mut ::flatbuffers::Verifier,
+            pos: usize,
+        ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+            v.visit_table(pos)?.finish();
+            Ok(())
+        }
+    }
+    pub struct ClusterArgs {}
+    impl<'a> Default for ClusterArgs {
+        #[inline]
+        fn default() -> Self {
+            ClusterArgs {}
+        }
+    }
+
+    pub struct ClusterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+        fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+    }
+    impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ClusterBuilder<'a, 'b, A> {
+        #[inline]
+        pub fn new(
+            _fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+        ) -> ClusterBuilder<'a, 'b, A> {
+            let start = _fbb.start_table();
+            ClusterBuilder { fbb_: _fbb, start_: start }
+        }
+        #[inline]
+        pub fn finish(self) -> ::flatbuffers::WIPOffset<Cluster<'a>> {
+            let o = self.fbb_.end_table(self.start_);
+            ::flatbuffers::WIPOffset::new(o.value())
+        }
+    }
+
+    impl ::core::fmt::Debug for Cluster<'_> {
+        fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+            let mut ds = f.debug_struct("Cluster");
+            ds.finish()
+        }
+    }
     pub enum DoneOffset {}
     #[derive(Copy, Clone, PartialEq)]
 
@@ -2625,6 +2708,21 @@ pub mod millrace {
                 None
             }
         }
+
+        #[inline]
+        #[allow(non_snake_case)]
+        pub fn body_as_cluster(&self) -> Option<Cluster<'a>> {
+            if self.body_type() == Body::Cluster {
+                self.body().map(|t| {
+                    // Safety:
+                    // Created from a valid Table for this object
+                    // Which contains a valid union in this slot
+                    unsafe { Cluster::init_from_table(t) }
+                })
+            } else {
+                None
+            }
+        }
     }
 
     impl ::flatbuffers::Verifiable for Message<'_> {
@@ -2703,6 +2801,11 @@ pub mod millrace {
                         Body::Duplicate => v
                             .verify_union_variant::<::flatbuffers::ForwardsUOffset<Duplicate>>(
                                 "Body::Duplicate",
+                                pos,
+                            ),
+                        Body::Cluster => v
+                            .verify_union_variant::<::flatbuffers::ForwardsUOffset<Cluster>>(
+                                "Body::Cluster",
                                 pos,
                             ),
                         _ => Ok(()),
@@ -2877,6 +2980,16 @@ pub mod millrace {
                 }
                 Body::Duplicate => {
                     if let Some(x) = self.body_as_duplicate() {
+                        ds.field("body", &x)
+                    } else {
+                        ds.field(
+                            "body",
+                            &"InvalidFlatbuffer: Union discriminant does not match value.",
+                        )
+                    }
+                }
+                Body::Cluster => {
+                    if let Some(x) = self.body_as_cluster() {
                         ds.field("body", &x)
                     } else {
                         ds.field(

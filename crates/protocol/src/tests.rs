@@ -32,6 +32,7 @@ fn samples() -> Vec<Message<'static>> {
         Message::Done(Done { rows: 1, rows_filtered: 2, is_repeat: true, txn: Some(txn), state }),
         Message::Refused { fault: Fault::TryAgain, reason: "full" },
         Message::Resume,
+        Message::Cluster,
         Message::Begin,
         Message::Renew,
         Message::Sql,

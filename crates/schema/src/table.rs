@@ -70,6 +70,11 @@ impl Table {
         }
     }
 
+    /// Whether a row can be added without regard to any other, and so by any node of a cluster.
+    pub fn takes_blind_appends(&self) -> bool {
+        !self.spec.layout.is_keyed() && self.replica.is_none()
+    }
+
     /// Fails for a table that belongs to a replica.
     pub fn check_writable(&self) -> Result<(), String> {
         self.replica.as_ref().map_or(Ok(()), |replica| {

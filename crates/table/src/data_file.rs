@@ -1,42 +1,55 @@
 //! A file on its way to disk.
 
-use std::fs::File;
-use std::io::Write;
-
-use rustix::fs::{Advice, fadvise};
+use millrace_storage::{Place, Upload};
 use uuid::Uuid;
 
 use crate::{Add, FileStats, TableError, TableFolder};
 
 const PREFIX: &str = "millrace-";
+const NODE_PREFIX: &str = "millrace-node-";
 const SUFFIX: &str = ".parquet";
 
 /// Whether Millrace wrote the file of this name, rather than another program.
-pub(crate) fn is_data_file_name(name: &str) -> bool {
+pub fn is_data_file_name(name: &str) -> bool {
     name.starts_with(PREFIX) && name.ends_with(SUFFIX)
+}
+
+impl TableFolder {
+    fn data_file_prefix(&self) -> String {
+        self.node.map_or(PREFIX.into(), |node| format!("{NODE_PREFIX}{node}-"))
+    }
+
+    /// Whether the file was written by this node of a cluster or, for any other writer, by no node.
+    pub(crate) fn wrote(&self, name: &str) -> bool {
+        is_data_file_name(name)
+            && name.starts_with(&self.data_file_prefix())
+            && name.starts_with(NODE_PREFIX) == self.node.is_some()
+    }
 }
 
 /// A new file in a table's folder. Readers do not see it until a commit names it, and it is
 /// removed if it is dropped without being kept.
-#[derive(Debug)]
 pub struct DataFile {
     folder: TableFolder,
     /// Empty once it is kept.
     name: String,
     /// Closed once it is sealed.
-    file: Option<File>,
+    file: Option<Upload>,
     size: u64,
 }
 
 impl DataFile {
     /// Creates an empty Parquet file with a name of its own.
     pub fn create(folder: &TableFolder) -> Result<Self, TableError> {
-        Self::create_named(folder, format!("{PREFIX}{}{SUFFIX}", Uuid::new_v4()))
+        Self::create_named(
+            folder,
+            format!("{}{}{SUFFIX}", folder.data_file_prefix(), Uuid::new_v4()),
+        )
     }
 
     /// Creates an empty file of any kind.
     pub fn create_named(folder: &TableFolder, name: String) -> Result<Self, TableError> {
-        let file = Some(folder.at(&name, |path| File::create_new(path))?);
+        let file = Some(folder.at(&name, Place::create)?);
         Ok(Self { folder: folder.clone(), name, file, size: 0 })
     }
 
@@ -44,26 +57,21 @@ impl DataFile {
         self.size
     }
 
-    fn act(&self, act: impl FnOnce(&File) -> std::io::Result<()>) -> Result<(), TableError> {
-        let file = self.file.as_ref().expect("a sealed file is left alone");
-        act(file).map_err(|cause| TableError::Io { path: self.folder.path(&self.name), cause })
-    }
-
     /// Adds to its end.
     pub fn append(&mut self, pieces: &[Vec<u8>]) -> Result<(), TableError> {
-        self.act(|mut file| {
-            pieces.iter().try_for_each(|piece| file.write_all(piece))?;
-            // Starts the write-back, so that the sync at the end has less to wait for.
-            let _ = fadvise(file, self.size, None, Advice::DontNeed);
-            Ok(())
-        })?;
+        let file = self.file.as_mut().expect("a sealed file is left alone");
+        file.append(pieces).map_err(|cause| self.error(cause))?;
         self.size += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
         Ok(())
     }
 
     /// Makes its contents durable, but not yet its name.
     pub(crate) fn seal(&mut self) -> Result<(), TableError> {
-        self.act(File::sync_data).map(|()| self.file = None)
+        self.file.take().map_or(Ok(()), Upload::finish).map_err(|cause| self.error(cause))
+    }
+
+    fn error(&self, cause: std::io::Error) -> TableError {
+        TableError::Io { path: self.folder.path(&self.name), cause }
     }
 
     /// Describes it for a commit.

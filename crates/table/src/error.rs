@@ -46,6 +46,12 @@ pub enum TableError {
          replace them with this table's rows, remove the duplication and add it again"
     )]
     TargetAhead,
+    /// A commit may have landed, or may yet. The files that it names must stay.
+    #[error("{0}")]
+    InDoubt(String),
+    /// The table has a higher term than this writer's, which must never commit again.
+    #[error("a later {0} has taken the table over")]
+    Deposed(&'static str),
     /// A chore was told to stop.
     #[error("the work was cancelled")]
     Cancelled,

@@ -1,4 +1,4 @@
-//! Tables on disk: Parquet files, and the Delta Lake log that makes them one table.
+//! Tables in storage: Parquet files, and the Delta Lake log that makes them one table.
 //!
 //! [`FileEncoder`] and [`condense`] only compute. All else blocks. [`DeltaLog`] is enough to read a
 //! table, and [`DeltaTable`] is its one writer.
@@ -13,6 +13,7 @@ mod folder;
 mod keys;
 mod merge;
 mod mutation;
+mod parallel;
 mod partition;
 mod reader;
 mod sites;
@@ -24,17 +25,18 @@ mod tests;
 mod upkeep;
 mod writer;
 
-pub use data_file::DataFile;
-pub use delta::{Add, DeltaLog};
+pub use data_file::{DataFile, is_data_file_name};
+pub use delta::{Add, DeltaLog, Orphans, Term};
 pub use encoder::{FileEncoder, batch_size};
 pub use error::TableError;
 pub use files::Totals;
 pub use folder::TableFolder;
 pub use keys::BYTES_PER_KEY;
 pub use mutation::{Mutation, condense};
+pub use parallel::in_parallel;
 pub use sites::{
     Backlog, Delivery, Lag, Manifest, Part, Progress, Received, Shipment, Stamping, staged_name,
 };
 pub use stats::FileStats;
-pub use table::DeltaTable;
+pub use table::{DeltaTable, Offer, write_part};
 pub use upkeep::{Chore, ChoreOutcome, Pace};

@@ -1,15 +1,19 @@
 //! Reads a table's own files back.
 
 use std::fs::File;
+use std::io::BufReader;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::filter::filter_record_batch;
+use bytes::Bytes;
 use foldhash::HashSet;
 use millrace_decode::{Upgrade, parquet_reader};
 use millrace_schema::Column;
+use millrace_storage::{Place, Source};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::file::reader::{ChunkReader, Length};
 use roaring::RoaringBitmap;
 
 use crate::files::LiveFile;
@@ -21,12 +25,46 @@ const BATCH_SIZE: i64 = 1 << 20;
 
 type Batch = Result<RecordBatch, TableError>;
 
+/// No page's header is longer.
+const READ_AHEAD: u64 = 256 << 10;
+
+/// A Parquet file, wherever it is.
+pub(crate) struct Chunks {
+    source: Source,
+    size: u64,
+}
+
+impl Chunks {
+    pub fn open(place: &Place) -> std::io::Result<Self> {
+        let source = place.open()?;
+        Ok(Self { size: source.with_range(0..0)?.metadata()?.len(), source })
+    }
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = BufReader<File>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        self.source.with_range(start..start.saturating_add(READ_AHEAD))?.get_read(start)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        self.source.with_range(start..start.saturating_add(length as u64))?.get_bytes(start, length)
+    }
+}
+
 fn open(
     folder: &TableFolder,
     add: &Add,
-) -> Result<ParquetRecordBatchReaderBuilder<File>, TableError> {
+) -> Result<ParquetRecordBatchReaderBuilder<Chunks>, TableError> {
     let open =
-        |path: &_| parquet_reader(File::open(path)?, BATCH_SIZE).map_err(std::io::Error::other);
+        |place: &_| parquet_reader(Chunks::open(place)?, BATCH_SIZE).map_err(std::io::Error::other);
     folder.at(add.local_path(), open)
 }
 

@@ -27,12 +27,51 @@ pub trait Disk {
     /// Makes all changes of names durable.
     fn sync_names(&self) -> io::Result<()>;
 
+    /// Whether a freed segment is better used again than removed.
+    fn recycles(&self) -> bool {
+        true
+    }
+
     /// Gives a file new contents, atomically. If it fails, the file is as it was. If not, a crash
     /// before [`Self::sync_names`] leaves the old contents or the new.
     fn swap_in(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let draft = format!("{name}.draft");
         self.write(&draft, contents)?;
         self.rename(&draft, name)
+    }
+}
+
+impl<D: Disk + ?Sized> Disk for Arc<D> {
+    fn list(&self) -> io::Result<Vec<String>> {
+        (**self).list()
+    }
+
+    fn read(&self, name: &str, out: &mut Vec<u8>) -> io::Result<()> {
+        (**self).read(name, out)
+    }
+
+    fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        (**self).write(name, contents)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        (**self).rename(from, to)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        (**self).remove(name)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        (**self).sync_names()
+    }
+
+    fn recycles(&self) -> bool {
+        (**self).recycles()
+    }
+
+    fn swap_in(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        (**self).swap_in(name, contents)
     }
 }
 

@@ -21,6 +21,7 @@ mod writer;
 pub use archive::{Archive, ArchiveUsage, Positions};
 pub use disk::{Disk, Folder};
 pub use error::LogError;
+pub use manifest::MANIFEST;
 pub use record::{Record, TxnMark, TxnStep};
 pub use segment::{BLOCK_SIZE, SegmentId};
 pub use writer::{Group, LogWriter};

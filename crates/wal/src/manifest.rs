@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::LogError;
 
-pub(crate) const MANIFEST: &str = "manifest";
+/// Its file's name.
+pub const MANIFEST: &str = "manifest";
 /// Covers every file in the log folder, and the rows inside records.
 const FORMAT_VERSION: &str = "1";
 

@@ -31,7 +31,8 @@ impl SegmentId {
         Self { sequence: self.sequence + 1, ..self }
     }
 
-    pub(crate) fn from_file_name(name: &str) -> Option<Self> {
+    /// `None` if the file is no segment.
+    pub fn from_file_name(name: &str) -> Option<Self> {
         let (stream, sequence) = name.strip_suffix(".segment")?.split_once('-')?;
         Some(Self {
             stream: u64::from_str_radix(stream, 16).ok()?,

@@ -98,6 +98,7 @@ impl Applier<'_> {
                         .iter()
                         .all(|each| each.is_excluded != settings.has_column(to, &each.name));
                     if !keeps_columns
+                        || !destination.can_rename()
                         || to.database != name.database
                         || !settings.has_table(to)
                         || members.targets.contains_key(&target_name(to))

@@ -33,7 +33,7 @@ impl Coordinator {
         self.flush(std::slice::from_ref(publisher)).await;
         match publisher.state(now, LabelScope::Request) {
             _ if publisher.is_dropped.get() => Err(TABLE_DROPPED.into()),
-            TxnState::Visible => Ok(()),
+            TxnState::Visible => self.close_other_nodes_batches(publisher).await,
             TxnState::Stalled(reason) => Err(format!("the table cannot publish: {reason}")),
             _ => Err("the table is taking long to publish".into()),
         }
@@ -74,6 +74,9 @@ impl Coordinator {
     }
 
     async fn check_with_sink(&self, from: Arc<Table>, to: Arc<Table>) -> Result<(), SinkError> {
+        if from.spec.name != to.spec.name && !self.context.can_rename() {
+            return Err("a table cannot be renamed on S3 or in a cluster".into());
+        }
         self.in_store(move |store| store.tables.sink.check_alteration(&from, &to)).await
     }
 
@@ -189,9 +192,12 @@ impl Coordinator {
     /// or ones that are in their way.
     pub(super) async fn add_columns(
         &self,
-        seen: &Table,
+        seen: Arc<Table>,
         columns: Vec<Column>,
     ) -> Result<Arc<Table>, SinkError> {
+        if let Some(membership) = self.context.role.membership().cloned() {
+            return self.context.pool.run(move || membership.add_columns(seen, columns)).await;
+        }
         let _turn = self.ddl_turns.take().await;
         let publisher = self.table(seen.id).ok_or(TABLE_DROPPED)?;
         let (before, mut additions) = (publisher.table(), Vec::new());

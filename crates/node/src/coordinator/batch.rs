@@ -14,6 +14,8 @@ pub(super) struct Batch {
     staged: Vec<Change>,
     /// Parts that the last attempt wrote, and may or may not have committed.
     pub written: Vec<Change>,
+    /// A commit of them may still be on its way, so they must stay. They serve the next attempt too.
+    pub is_in_doubt: bool,
 }
 
 impl Batch {
@@ -36,7 +38,12 @@ impl Batch {
             changes.sort_by_key(|change| change.stamp);
             (shard, changes.into())
         };
-        Self { rows: rows.into_iter().map(in_order).collect(), staged, written: Vec::new() }
+        Self {
+            rows: rows.into_iter().map(in_order).collect(),
+            staged,
+            written: Vec::new(),
+            is_in_doubt: false,
+        }
     }
 
     /// The cut's stamp, moved back to its last write. It divides the writes just as the cut does,
@@ -62,57 +69,17 @@ impl Batch {
         [&self.written[..], &self.staged].concat()
     }
 
-    /// Leaves out what a table at `position` has already.
-    pub fn skip_through(&mut self, position: Stamp) {
-        self.staged.retain(|change| change.stamp > position);
+    /// Leaves out what a table at `position` has already. Returns whether there was any.
+    pub fn skip_through(&mut self, position: Stamp) -> bool {
+        let mut has_skipped =
+            self.staged.extract_if(.., |change| change.stamp <= position).count() > 0;
         for (_, changes) in &mut self.rows {
             let skipped = changes.partition_point(|change| change.stamp <= position);
             if skipped > 0 {
-                *changes = changes[skipped..].into();
+                (*changes, has_skipped) = (changes[skipped..].into(), true);
             }
         }
         self.rows.retain(|(_, changes)| !changes.is_empty());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use millrace_core::Content;
-
-    use super::*;
-
-    fn slice(cost: usize, stamps: &[u64]) -> Slice {
-        let change = |&stamp| Change {
-            stamp: Stamp(stamp),
-            schema_version: 0,
-            content: Content::Rows("rows".into()),
-        };
-        Slice { changes: stamps.iter().map(change).collect(), cost, ..Slice::default() }
-    }
-
-    fn plan(batch: &Batch) -> Vec<(usize, Vec<u64>)> {
-        let stamps = |changes: &[Change]| changes.iter().map(|change| change.stamp.0).collect();
-        batch.rows.iter().map(|(shard, changes)| (*shard, stamps(changes))).collect()
-    }
-
-    #[test]
-    fn small_slices_make_one_file_in_stamp_order() {
-        let batch = Batch::gather(
-            vec![(0, slice(10, &[2, 5])), (1, slice(30, &[1, 4])), (2, slice(20, &[3]))],
-            false,
-        );
-        assert_eq!(plan(&batch), [(1, vec![1, 2, 3, 4, 5])]);
-    }
-
-    #[test]
-    fn large_slices_stay_where_they_are_and_replay_skips_what_the_table_has() {
-        let large = OWN_FILE_COST_MIN;
-        let mut batch = Batch::gather(
-            vec![(0, slice(large + 1, &[1, 2])), (1, slice(large, &[4])), (2, slice(1, &[3]))],
-            false,
-        );
-        assert_eq!(plan(&batch), [(0, vec![1, 2]), (1, vec![3, 4])]);
-        batch.skip_through(Stamp(3));
-        assert_eq!((plan(&batch), batch.position()), (vec![(1, vec![4])], Stamp(4)));
+        has_skipped
     }
 }

@@ -193,9 +193,24 @@ impl Coordinator {
         let id = DatabaseId(Uuid::new_v4());
         let entry = Entry::Database { name: name.clone(), id };
         self.in_store(move |store| store.put(&entry)).await?;
+        self.take_up_database(name, id).await;
+        Ok(())
+    }
+
+    pub(super) async fn take_up_database(&self, name: String, id: DatabaseId) {
         self.databases.borrow_mut().insert(name.clone(), id);
         self.announce(CatalogChange::AddDatabase(name, id)).await;
-        Ok(())
+    }
+
+    pub(super) async fn forget_database(&self, name: String) {
+        self.databases.borrow_mut().remove(&name);
+        self.announce(CatalogChange::RemoveDatabase(name)).await;
+    }
+
+    /// It has nothing unpublished.
+    pub(super) async fn take_up_table(self: &Rc<Self>, table: Arc<Table>) {
+        self.add_table(TableSeed { table: table.clone(), committer: None, unfinished: None });
+        self.announce(CatalogChange::AddTable(table)).await;
     }
 
     async fn drop_database(&self, name: String, id: DatabaseId) -> Result<(), SinkError> {
@@ -204,8 +219,7 @@ impl Coordinator {
         }
         let entry = Entry::Database { name: name.clone(), id };
         self.in_store(move |store| store.remove(&entry)).await?;
-        self.databases.borrow_mut().remove(&name);
-        self.announce(CatalogChange::RemoveDatabase(name)).await;
+        self.forget_database(name).await;
         Ok(())
     }
 
@@ -229,8 +243,7 @@ impl Coordinator {
         let table = Arc::new(table);
         let created = table.clone();
         self.in_store(move |store| store.create_table(&created)).await?;
-        self.add_table(TableSeed { table: table.clone(), committer: None, unfinished: None });
-        self.announce(CatalogChange::AddTable(table.clone())).await;
+        self.take_up_table(table.clone()).await;
         Ok(table)
     }
 
@@ -263,17 +276,23 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
-        // Requests that came before the statement get their answer first.
-        self.flush(std::slice::from_ref(&publisher)).await;
+    /// When this returns, nothing in this process touches the table, unless it hangs.
+    pub(super) async fn forget_table(&self, publisher: &Publisher) {
         let table = publisher.table();
-        let entry = Entry::Doomed(table.clone());
-        self.in_store(move |store| store.put(&entry)).await?;
         self.announce(CatalogChange::RemoveTable(table.id)).await;
         self.schedule.borrow_mut().remove_table(table.id);
         self.tables_by_name.borrow_mut().remove(&table.spec.name);
         self.tables_by_tag.borrow_mut().remove(&table.id.tag());
         within(HUNG_TABLE_WAIT, publisher.retire()).await;
+    }
+
+    pub(super) async fn drop_table(&self, publisher: Rc<Publisher>) -> Result<(), SinkError> {
+        // Requests that came before the statement get their answer first.
+        let _ = self.close_batch(&publisher).await;
+        let table = publisher.table();
+        let entry = Entry::Doomed(table.clone());
+        self.in_store(move |store| store.put(&entry)).await?;
+        self.forget_table(&publisher).await;
         let destroy = self.in_store(move |store| store.destroy_table(&table));
         let destroyed = within(HUNG_TABLE_WAIT, destroy)
             .await

@@ -6,6 +6,7 @@
 mod alteration;
 mod batch;
 mod ddl;
+mod following;
 mod publisher;
 mod publishing;
 mod replication;
@@ -114,7 +115,9 @@ impl Coordinator {
         match message {
             ToCoordinator::Notice(table, notice) => self.handle_notice(table, notice),
             ToCoordinator::Poll(frame, reply) => self.answer_poll(&frame, reply),
-            ToCoordinator::QueryWrite(label, reply) => drop(reply.send(self.state_of(label))),
+            ToCoordinator::QueryWrite(label, reply) => {
+                spawn(async move { drop(reply.send(this.state_of(label).await)) })
+            }
             ToCoordinator::Publish(table, stamp, reply) => {
                 spawn(async move { drop(reply.send(this.publish_through(table, stamp).await)) })
             }
@@ -123,7 +126,7 @@ impl Coordinator {
             }
             ToCoordinator::AddColumns(table, columns, reply) => spawn(async move {
                 drop(reply.send(
-                    this.add_columns(&table, columns).await.map_err(|error| error.to_string()),
+                    this.add_columns(table, columns).await.map_err(|error| error.to_string()),
                 ));
             }),
             ToCoordinator::Replica(name, request) => spawn(this.serve_replica(name, request)),
@@ -139,6 +142,7 @@ impl Coordinator {
             ToCoordinator::Letter(origin, letter, reply) => {
                 spawn(async move { drop(reply.send(this.answer_letter(origin, *letter).await)) })
             }
+            ToCoordinator::FromLeader(request, asker) => spawn(this.serve_leader(request, asker)),
             ToCoordinator::Positions(reply) => {
                 drop(reply.send(
                     self.all_tables().iter().map(|each| (each.id, each.position())).collect(),
@@ -273,11 +277,12 @@ impl Coordinator {
     }
 
     /// `None` if there is no such table, or no such time yet.
-    fn state_of(&self, label: GeneratedLabel) -> Option<TxnState> {
-        let tables = self.tables_by_tag.borrow();
-        let publisher =
-            tables.get(&label.table).filter(|_| label.stamp <= self.context.clock.now())?;
-        Some(publisher.state(label.stamp, label.scope))
+    async fn state_of(&self, label: GeneratedLabel) -> Option<TxnState> {
+        let publisher = self.tables_by_tag.borrow().get(&label.table).cloned()?;
+        if label.node != self.context.role.node() {
+            return self.state_of_other_nodes_write(&publisher, label).await;
+        }
+        (label.stamp <= self.context.clock.now()).then(|| publisher.state(label.stamp, label.scope))
     }
 
     fn status(&self) -> CoordinatorStatus {

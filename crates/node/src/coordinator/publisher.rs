@@ -1,6 +1,7 @@
 //! The coordinator's view of one table, and its one way to the table's committer.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_core::{Epoch, LabelScope, Scaler, Stamp, TableId, TxnState};
@@ -12,6 +13,7 @@ use super::upkeep::Chores;
 use crate::context::Context;
 use crate::recovery::TableSeed;
 use crate::runtime::condition::Condition;
+use crate::runtime::spawn;
 use crate::runtime::turns::Turns;
 use crate::sink::{Committer, SinkError, Summary, as_delta};
 use crate::status::TableStatus;
@@ -99,6 +101,11 @@ impl Publisher {
         self.scaler.borrow().epoch()
     }
 
+    /// How many threads a commit may use.
+    pub fn buckets(&self) -> usize {
+        self.epoch().buckets.min(self.context.slots.shards())
+    }
+
     /// The state of the durable write with this stamp, or of the transaction that it opened.
     pub fn state(&self, stamp: Stamp, scope: LabelScope) -> TxnState {
         let has_stragglers =
@@ -168,7 +175,10 @@ impl Publisher {
         }
         let (store, table, committer) =
             (self.context.store.clone(), self.table(), self.committer.take());
+        let ownership =
+            self.context.role.ownership().filter(|_| table.takes_blind_appends()).cloned();
         let done = self.context.pool.run(move || {
+            let _hold = ownership.as_ref().map(|ownership| ownership.hold(table.id));
             let mut committer = committer.map_or_else(|| store.sink.open(&table), Ok)?;
             let value = job(&mut *committer, &table)?;
             Ok::<_, SinkError>((committer.summary(), committer, value))
@@ -197,6 +207,13 @@ impl Publisher {
         self.scaler.borrow_mut().handle_batch(rows, self.context.clock.now());
     }
 
+    /// The same for a commit of rows that did not come through the log.
+    pub fn handle_committed_apart(self: &Rc<Self>, rows: u64) {
+        self.handle_committed(rows);
+        let this = self.clone();
+        spawn(async move { this.follow_commit().await });
+    }
+
     /// All up to `cut` is visible.
     pub fn handle_published(&self, cut: Stamp, unfinished: Option<Stamp>) {
         self.position.set(cut.max(self.position()));
@@ -206,7 +223,11 @@ impl Publisher {
 
     /// What a commit's waiters need not wait for.
     pub async fn follow_commit(&self) {
-        let followed = self.with_committer(|committer, _| {
+        let shares_table = self.context.role.ownership().is_some();
+        let followed = self.with_committer(move |committer, table| {
+            if let Some(delta) = as_delta(committer).filter(|_| shares_table) {
+                delta.refresh(table)?;
+            }
             committer.upkeep()?;
             Ok(as_delta(committer).is_some_and(|delta| delta.is_chore_overdue()))
         });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_core::{Change, Content, Push, Slice, Stamp, TableId, TxnId, TxnState};
+use millrace_table::TableError;
 
 use super::batch::Batch;
 use super::publisher::Publisher;
@@ -98,14 +99,16 @@ impl Coordinator {
     /// Returns whether it made a commit.
     async fn attempt(&self, publisher: &Publisher, batch: &mut Batch) -> Result<bool, SinkError> {
         let summary = publisher.certain_summary().await?;
-        // Only now is it certain whether a commit names the parts of the last attempt.
-        let written = std::mem::take(&mut batch.written);
-        if summary.position < batch.position() {
-            self.discard(publisher, written);
-        }
         // The table has some of the batch if it could not be opened at start-up, and all of it if
         // the last attempt failed after its commit had landed.
-        batch.skip_through(summary.position);
+        let is_landed = summary.position >= batch.position();
+        let has_moved = batch.skip_through(summary.position);
+        // Only now is it certain whether a commit names the parts of the last attempt, or ever can.
+        if has_moved || !batch.is_in_doubt {
+            let written = std::mem::take(&mut batch.written);
+            self.discard(publisher, if is_landed { Vec::new() } else { written });
+            batch.is_in_doubt = false;
+        }
         // A replica commits its tables' definitions together with their rows.
         let table = publisher.table();
         if batch.is_empty()
@@ -122,7 +125,7 @@ impl Coordinator {
             if change.content.is_staged() { HEAVY_COST_MIN } else { change.content.cost() }
         };
         let is_heavy = is_spooled && changes.iter().map(cost).sum::<usize>() >= HEAVY_COST_MIN;
-        let buckets = publisher.epoch().buckets.min(self.context.slots.shards());
+        let buckets = publisher.buckets();
         let commit = publisher.with_committer(move |committer, table| {
             store.commit(committer, table, position, buckets, &changes)
         });
@@ -131,6 +134,9 @@ impl Coordinator {
         } else {
             commit.await
         };
+        if let Err(error) = &rows {
+            batch.is_in_doubt |= matches!(error.downcast_ref(), Some(TableError::InDoubt(_)));
+        }
         publisher.handle_committed(rows?);
         Ok(true)
     }
@@ -141,6 +147,9 @@ impl Coordinator {
         publisher: &Publisher,
         batch: &mut Batch,
     ) -> Result<Vec<Change>, SinkError> {
+        if batch.is_in_doubt {
+            return Ok(batch.parts());
+        }
         let (table, mut coming) = (publisher.table(), Vec::new());
         for (shard, changes) in batch.rows.iter().cloned() {
             let apply = |reply| ToShard::Apply(Arc::clone(&table), changes, reply);

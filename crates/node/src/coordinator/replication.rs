@@ -178,8 +178,7 @@ impl Coordinator {
                 replaces_with.map_or(1, |rows| rows.saturating_sub(publisher.keys.get()));
             keys.check_room_for(new_keys).map_err(|cause| halt(format!("with {name}, {cause}")))?;
         }
-        let (stamp, buckets) =
-            (self.context.clock.now(), publisher.epoch().buckets.min(self.context.slots.shards()));
+        let (stamp, buckets) = (self.context.clock.now(), publisher.buckets());
         let commit = publisher.with_committer(move |committer, table| {
             let (delta, mut rows) =
                 (as_delta(committer).ok_or("replicas need Delta Lake tables")?, 0);
@@ -197,8 +196,7 @@ impl Coordinator {
                     _ => format!("{name}: {error}").into(),
                 },
             )?;
-        publisher.handle_committed(rows);
-        spawn(async move { publisher.follow_commit().await });
+        publisher.handle_committed_apart(rows);
         Ok(())
     }
 

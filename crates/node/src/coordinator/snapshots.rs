@@ -3,7 +3,7 @@
 //! Delta Lake commits each table on its own, so their latest versions may not.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use millrace_core::{Stamp, TableId};
 use serde::Serialize;
@@ -66,8 +66,7 @@ impl Coordinator {
         let mut all = self.consistent.borrow_mut();
         let consistent = all.get_mut(&replica).ok_or_else(none_yet)?;
         self.follow_compactions(consistent);
-        let (mut tables, default_retention) =
-            (BTreeMap::new(), Duration::from_secs(self.context.config.upkeep.retention_seconds));
+        let (mut tables, default_retention) = (BTreeMap::new(), self.context.config.retention());
         for &(id, _, version) in &consistent.tables {
             let table = self.table(id).ok_or_else(none_yet)?.table();
             // Its reader needs time too.

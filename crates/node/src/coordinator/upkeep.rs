@@ -121,7 +121,7 @@ impl Publisher {
 impl Coordinator {
     /// Keeps the table healthy until it is dropped.
     pub(super) async fn tend(self: Rc<Self>, publisher: Rc<Publisher>) {
-        let default_retention = Duration::from_secs(self.context.config.upkeep.retention_seconds);
+        let default_retention = self.context.config.retention();
         while !publisher.is_dropped.get() {
             let table = publisher.table();
             let retention = table.spec.properties.retention().unwrap_or(default_retention);

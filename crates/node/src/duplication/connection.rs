@@ -11,7 +11,7 @@ use glommio::net::TcpStream;
 use millrace_protocol::{Encoder, Frames, Message, Sum};
 
 use super::DuplicationSettings;
-use crate::runtime::socket::{Stream, patiently};
+use crate::runtime::socket::{self, Stream, patiently};
 use crate::sink::SinkError;
 use crate::tls;
 
@@ -44,10 +44,8 @@ impl Route {
     async fn connect(&self) -> io::Result<TcpStream> {
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
         for &address in &self.addresses {
-            outcome =
-                patiently(SILENCE_MAX, async { Ok(TcpStream::connect(address).await?) }).await;
-            if let Ok(stream) = &outcome {
-                stream.set_nodelay(true)?;
+            outcome = socket::connect(address, SILENCE_MAX).await;
+            if outcome.is_ok() {
                 break;
             }
         }

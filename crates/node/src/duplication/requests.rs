@@ -1,7 +1,7 @@
 //! What the bytes of each operation mean. `docs/native-protocol.md` specifies them.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 
 use bytes::{Buf, BufMut};
 use millrace_core::{Origin, TableId};
@@ -11,6 +11,7 @@ use millrace_table::{Manifest, Part, Received};
 use serde::{Deserialize, Serialize};
 
 use super::Mutation;
+use crate::packed::{pack, unpack};
 
 const PIECE: u8 = 0;
 const LETTER: u8 = 1;
@@ -60,13 +61,7 @@ impl<'a> Request<'a> {
                     bytes: payload,
                 }))
             }
-            LETTER => {
-                let mut json = Vec::new();
-                zstd::Decoder::with_buffer(payload)?
-                    .take(PAYLOAD_SIZE_MAX as u64)
-                    .read_to_end(&mut json)?;
-                Ok(Self::Letter(serde_json::from_slice(&json)?))
-            }
+            LETTER => unpack(payload, PAYLOAD_SIZE_MAX).map(Self::Letter),
             _ => Err(io::Error::other(format!(
                 "this build knows no operation {operation} of that size"
             ))),
@@ -80,7 +75,7 @@ impl Letter {
     }
 
     pub fn into_mutation(self) -> Mutation {
-        let payload = move || Ok(zstd::bulk::compress(&serde_json::to_vec(&self)?, 1)?);
+        let payload = move || Ok(pack(&self)?);
         Mutation { key_hash: 0, operation: LETTER, payload: Box::new(payload) }
     }
 }

@@ -1,14 +1,22 @@
 //! The endpoints for operators: SQL, health, status and metrics.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::body::Body;
+use super::forward::Forward;
 use super::response::{Response, Status};
+use crate::context::Context;
 use crate::load::BodySource;
 use crate::messages::{ToCoordinator, ToShard};
 use crate::runtime::mailbox::Stopped;
+use crate::runtime::within;
 use crate::shard::{SQL_SIZE_MAX, Shard};
 use crate::status::{NodeStatus, TableInfo};
+
+/// A status is wanted most when the owner does not answer.
+const OWNER_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) fn health(shard: &Shard, response: &mut Response) {
     if shard.is_draining() {
@@ -65,19 +73,38 @@ pub(super) async fn sql(
     Ok(())
 }
 
-pub(super) async fn status(shard: &Shard, response: &mut Response) -> Result<(), Stopped> {
-    response.json(Status::Ok, &gather_status(shard).await?);
+pub(super) async fn status(
+    shard: &Shard,
+    to_owner: Option<Forward>,
+    body: &mut Body<'_>,
+    response: &mut Response,
+) -> Result<(), Stopped> {
+    let mut status = gather_status(&shard.context).await?;
+    if let Some(request) = to_owner
+        && within(OWNER_WAIT_MAX, request.answer(shard, &mut None, body, response)).await
+            == Some(true)
+        && let Ok(owners) = serde_json::from_slice(response.body())
+    {
+        status.include_owners(owners);
+    }
+    response.json(Status::Ok, &status);
     Ok(())
 }
 
+/// Of this process alone, so that a sum over a cluster counts nothing twice.
 pub(super) async fn metrics(shard: &Shard, response: &mut Response) -> Result<(), Stopped> {
-    let text = gather_status(shard).await?.metrics().expect("writing to a string cannot fail");
+    let mut status = gather_status(&shard.context).await?;
+    if let Some(owner) = shard.context.role.membership().and_then(|member| member.owner_here())
+        && let Ok(owners) = gather_status(&owner).await
+    {
+        status.include_owners(owners);
+    }
+    let text = status.metrics().expect("writing to a string cannot fail");
     response.text("text/plain; version=0.0.4; charset=utf-8", &text);
     Ok(())
 }
 
-async fn gather_status(shard: &Shard) -> Result<NodeStatus, Stopped> {
-    let context = &shard.context;
+async fn gather_status(context: &Context) -> Result<NodeStatus, Stopped> {
     let mut shards = Vec::new();
     for mailbox in &context.shards {
         shards.push(mailbox.call(ToShard::Status).await?);
@@ -91,6 +118,7 @@ async fn gather_status(shard: &Shard) -> Result<NodeStatus, Stopped> {
         keys_max: context.keys.limit,
         label_retention_seconds: context.config.labels.retention_seconds,
         label_reach_seconds: shards.iter().map(|each| each.label_reach_seconds).min().unwrap_or(0),
+        cluster: context.role.membership().map(|member| member.status()),
         replicas: context.replicas.status(),
         shards,
         coordinator: context.coordinator.call(ToCoordinator::Status).await?,

@@ -44,6 +44,11 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// Whether the client waits to be told to send it.
+    pub fn owes_continue(&self) -> bool {
+        self.owes_continue
+    }
+
     /// Moves past the rest of the body if that takes no waiting. Returns whether it did.
     pub fn skip_if_buffered(self) -> bool {
         let is_buffered =

@@ -1,4 +1,4 @@
-//! One client's socket, with the buffers on either side of it.
+//! One socket, with the buffers on either side of it.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -27,8 +27,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: std::net::TcpStream) -> Self {
-        let stream = socket::adopt(stream);
+    pub fn new(stream: TcpStream) -> Self {
         Self {
             stream,
             input: vec![0; BUFFER_SIZE],
@@ -82,6 +81,9 @@ impl Connection {
         interpret: impl Fn(&Head<'_>) -> T,
     ) -> io::Result<Option<Result<(T, Framing), Rejection>>> {
         loop {
+            if let Some(membership) = shard.context.role.membership() {
+                membership.await_current().await;
+            }
             if let Some(parsed) = self.parse_head(&interpret).transpose() {
                 return Ok(Some(parsed));
             }
@@ -131,7 +133,12 @@ impl Connection {
     }
 
     pub async fn send_continue(&mut self) -> io::Result<()> {
-        patiently(STALL_TIMEOUT, self.stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")).await
+        patiently(STALL_TIMEOUT, self.write(b"HTTP/1.1 100 Continue\r\n\r\n")).await
+    }
+
+    /// For a request that is passed on, whose receiver may make it wait for as long as it likes.
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await
     }
 
     pub async fn send(

@@ -15,7 +15,7 @@ pub(super) struct Head<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub query: &'a str,
-    headers: &'a [Header<'a>],
+    pub headers: &'a [Header<'a>],
 }
 
 /// How a request is delimited, and what follows it.

@@ -7,6 +7,7 @@ mod admin;
 mod body;
 mod commands;
 mod connection;
+mod forward;
 mod head;
 mod header_values;
 mod labels;
@@ -22,12 +23,13 @@ use self::body::Body;
 use self::connection::Connection;
 use self::response::{Response, Status};
 use self::routes::Route;
+use crate::runtime::socket;
 use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 
 /// Answers one connection's requests, in order, until it closes.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
     let Some(seat) = shard.seat_connection() else { return };
-    let mut connection = Connection::new(stream);
+    let mut connection = Connection::new(socket::adopt(stream));
     let outcome = if seat.is_served {
         serve_requests(&shard, connection).await
     } else {
@@ -41,7 +43,7 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
 }
 
 async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result<()> {
-    let mut response = Response::default();
+    let (mut response, mut upstream) = (Response::default(), None);
     loop {
         let (route, framing) =
             match connection.read_head(shard, |head| Route::of(shard, head)).await? {
@@ -54,7 +56,7 @@ async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result
             };
         shard.begin_request();
         let mut body = Body::new(&mut connection, &framing);
-        let has_answer = route.answer(shard, &mut body, &mut response).await;
+        let has_answer = route.answer(shard, &mut upstream, &mut body, &mut response).await;
         let goes_on = framing.keeps_alive && body.skip_if_buffered() && !shard.is_draining();
         let sent =
             if has_answer { connection.send(&response, &framing, goes_on).await } else { Ok(()) };

@@ -56,6 +56,22 @@ impl Response {
         body.push(b'\n');
     }
 
+    /// JSON from another node.
+    pub fn relay(&mut self, code: u16, json: Vec<u8>) {
+        let status = match code {
+            200 => Status::Ok,
+            401 => Status::Unauthorized,
+            404 => Status::NotFound,
+            400..500 => Status::BadRequest,
+            _ => Status::Unavailable,
+        };
+        *self.start(status, "application/json") = json;
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     pub fn text(&mut self, content_type: &'static str, text: &str) {
         self.start(Status::Ok, content_type).extend_from_slice(text.as_bytes());
     }

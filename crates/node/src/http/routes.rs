@@ -9,11 +9,13 @@ use percent_encoding::percent_decode_str;
 use super::admin;
 use super::body::Body;
 use super::commands;
+use super::forward::{Forward, Upstream};
 use super::head::{Head, Rejection};
 use super::labels::{self, NamedLabel};
 use super::load::{LoadRequest, Mode};
 use super::response::{Response, Status};
 use super::transactions::{Step, TransactionCall, required};
+use crate::cluster::{Membership, Target};
 use crate::runtime::mailbox::Stopped;
 use crate::shard::Shard;
 use crate::users;
@@ -23,6 +25,7 @@ use crate::users;
 pub(super) enum Route {
     Load(LoadRequest),
     Other(Endpoint),
+    Forward(Forward),
 }
 
 pub(super) enum Endpoint {
@@ -31,14 +34,20 @@ pub(super) enum Endpoint {
     Transaction(TransactionCall),
     ErrorLog(String),
     Nodes,
-    Table { database: String, table: String },
-    Sql { database: Option<String> },
+    Table {
+        database: String,
+        table: String,
+    },
+    Sql {
+        database: Option<String>,
+    },
     Replica(String),
     Duplication(String),
     Snapshot(String),
     Health,
     Metrics,
-    Status,
+    /// In a cluster, with the request for the owner's part.
+    Status(Option<Forward>),
     Rejected(Rejection),
 }
 
@@ -128,15 +137,39 @@ impl Route {
                 "Access denied: use HTTP Basic as root with an empty password".into(),
             );
         }
-        route
+        let target = shard.context.role.membership().and_then(|member| route.target(shard, member));
+        target.map_or(route, |target| Self::Forward(Forward::new(target, head)))
+    }
+
+    /// `None` if this node of a cluster can answer by itself.
+    fn target(&self, shard: &Shard, membership: &Membership) -> Option<Target> {
+        use Endpoint::*;
+        match self {
+            Self::Load(load) => load.needs_owner(shard).then_some(Target::OwnerHttp),
+            Self::Other(LoadState(NamedLabel { label: Some(label), .. })) => {
+                membership.keeper_of(label)
+            }
+            Self::Other(Cancel(_) | Transaction(_) | Sql { .. }) => Some(Target::OwnerHttp),
+            Self::Other(Replica(_) | Duplication(_) | Snapshot(_)) => Some(Target::OwnerHttp),
+            _ => None,
+        }
     }
 
     /// Returns false if there is no true answer to give, and the connection is to be dropped.
-    pub async fn answer(self, shard: &Shard, body: &mut Body<'_>, response: &mut Response) -> bool {
+    pub async fn answer(
+        self,
+        shard: &Shard,
+        upstream: &mut Option<Upstream>,
+        body: &mut Body<'_>,
+        response: &mut Response,
+    ) -> bool {
         match self {
             Self::Load(load) => load.answer(shard, body, response).await,
             // Boxed, so that the task of each connection need not be large enough for them all.
             Self::Other(endpoint) => Box::pin(endpoint.answer(shard, body, response)).await.is_ok(),
+            Self::Forward(forward) => {
+                Box::pin(forward.answer(shard, upstream, body, response)).await
+            }
         }
     }
 }
@@ -193,7 +226,12 @@ impl Endpoint {
             }
             ["api", database, "snapshot"] => (READ, Self::Snapshot(database.into())),
             ["api", "health" | "bootstrap"] => (READ, Self::Health),
-            ["api", "status"] => (READ, Self::Status),
+            ["api", "status"] => (
+                READ,
+                Self::Status(
+                    shard.context.role.node().map(|_| Forward::new(Target::OwnerHttp, head)),
+                ),
+            ),
             ["metrics"] => (READ, Self::Metrics),
             _ => return None,
         })
@@ -220,7 +258,7 @@ impl Endpoint {
             Self::Snapshot(database) => commands::snapshot(shard, database, response).await?,
             Self::Health => admin::health(shard, response),
             Self::Metrics => admin::metrics(shard, response).await?,
-            Self::Status => admin::status(shard, response).await?,
+            Self::Status(owner) => admin::status(shard, owner, body, response).await?,
             Self::Rejected((status, cause)) => response.fail(status, &cause),
         }
         Ok(())

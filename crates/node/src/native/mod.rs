@@ -5,6 +5,7 @@
 
 mod inbound;
 mod link;
+mod relay;
 mod requests;
 mod session;
 mod writers;
@@ -53,6 +54,9 @@ impl From<FrameError> for Ending {
 
 /// Serves one connection until it closes. `writer` is set if another shard has read its greeting.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream, writer: Option<WriterId>) {
+    if let Some(membership) = shard.context.role.membership() {
+        return Box::pin(relay::to_owner(&shard, membership, stream)).await;
+    }
     let (Some(seat), Ok(spare)) = (shard.seat_connection(), stream.try_clone()) else { return };
     let stream = match (socket::adopt(stream), &shard.context.tls, writer) {
         (socket, Some(acceptor), None) => {

@@ -44,6 +44,10 @@ impl Destination for Link {
         self.call(|reply| ReplicaRequest::Redefine(table, reply))
     }
 
+    fn can_rename(&self) -> bool {
+        self.context.can_rename()
+    }
+
     fn remove(&self, table: TableId) -> Result<(), SinkError> {
         self.call(|reply| ReplicaRequest::Remove(table, reply))
     }

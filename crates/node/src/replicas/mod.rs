@@ -4,7 +4,7 @@ mod link;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use millrace_binlog::Settings as ReplicaSettings;
 use millrace_binlog::{Password, Replica, check_source, order_copies};
@@ -14,8 +14,10 @@ use serde::{Deserialize, Serialize};
 use self::link::Link;
 use crate::context::Context;
 use crate::coordinator::ReplicaRequest;
+use crate::entries::Kind;
 use crate::records::{self, Records};
-use crate::sink::{SinkError, remove_folder};
+use crate::runtime::lock;
+use crate::sink::SinkError;
 use crate::status::ReplicaStatus;
 
 type Record = records::Record<ReplicaSettings>;
@@ -45,10 +47,6 @@ pub(crate) struct Replicas {
     takes_commands: Mutex<bool>,
     /// Held only for a moment, so shards may take it.
     by_name: Mutex<BTreeMap<String, (Record, Arc<Replica>)>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Replicas {
@@ -89,7 +87,7 @@ impl Replicas {
 /// All of these block.
 impl Context {
     fn replica_records(&self) -> Records {
-        Records(self.config.data_dir.join("replicas"))
+        self.records(Kind::Replicas)
     }
 
     fn link(self: &Arc<Self>, name: &str) -> Link {
@@ -186,8 +184,6 @@ impl Context {
                 self.replica_records().remove(name)?;
                 let removed = lock(&self.replicas.by_name).remove(name);
                 drop(removed);
-                // Failing this, the next start removes it.
-                let _ = remove_folder(&folder);
                 return Ok(None);
             }
         }

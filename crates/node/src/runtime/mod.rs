@@ -3,6 +3,7 @@
 pub(crate) mod blocking_pool;
 pub(crate) mod clock;
 pub(crate) mod condition;
+mod latch;
 pub(crate) mod mailbox;
 pub(crate) mod socket;
 mod tasks;
@@ -11,6 +12,7 @@ mod timer;
 pub(crate) mod turns;
 mod watchdog;
 
+pub(crate) use self::latch::{Latch, lock};
 pub(crate) use self::tasks::spawn;
 pub(crate) use self::timer::{sleep, within};
 

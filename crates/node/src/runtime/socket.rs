@@ -1,6 +1,7 @@
 //! What both servers do with their sockets.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -20,6 +21,11 @@ const LINGER_BUFFER_SIZE: usize = 32 << 10;
 /// Hands a socket to this thread's executor.
 pub(crate) fn adopt(stream: std::net::TcpStream) -> TcpStream {
     TcpStream::from(socket2::Socket::from(stream))
+}
+
+pub(crate) async fn connect(address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
+    let stream = patiently(limit, async { Ok(TcpStream::connect(address).await?) }).await?;
+    Ok(stream.set_nodelay(true).map(|()| stream)?)
 }
 
 /// A connection of the native protocol.

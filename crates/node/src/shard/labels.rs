@@ -212,6 +212,7 @@ impl Shard {
                     scope: LabelScope::Request,
                     table,
                     stamp,
+                    node: None,
                 });
             }
             Some(_) => TxnState::Open,

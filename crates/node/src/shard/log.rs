@@ -1,10 +1,12 @@
-//! Writes a shard's log: direct I/O through io_uring, one group in flight.
+//! Writes a shard's log: direct I/O through io_uring, one group in flight. A cluster's owner
+//! writes to the warehouse instead.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -15,10 +17,16 @@ use millrace_wal::{Group, LogWriter, Record, SegmentId};
 use rustix::fs::OFlags;
 
 use super::Shard;
+use crate::cluster::SharedLog;
 use crate::context::Context;
 use crate::log_keeper::ToKeeper;
 use crate::runtime::condition::Condition;
 use crate::runtime::{sleep, spawn, within};
+
+enum Segment {
+    File(DmaFile),
+    Shared(Arc<SharedLog>),
+}
 
 pub(super) struct Log {
     writer: RefCell<LogWriter>,
@@ -29,7 +37,7 @@ pub(super) struct Log {
     awaiting_sync: RefCell<VecDeque<(Stamp, Waker)>>,
     appended: Condition,
     /// The file to write to next, opened in advance so that no failure to open can follow a reply.
-    next_file: Cell<Option<DmaFile>>,
+    next_file: Cell<Option<Segment>>,
     room_grew: Condition,
 }
 
@@ -110,7 +118,9 @@ impl Shard {
     /// the shard's CPU, and would wait many milliseconds for their turn. The limit keeps a slow
     /// disk from stopping the load.
     pub async fn pause_for_log(&self) {
-        within(Duration::from_millis(1), self.log.await_idle()).await;
+        if self.context.role.ownership().is_none() {
+            within(Duration::from_millis(1), self.log.await_idle()).await;
+        }
     }
 
     /// A failed write or sync is never retried: the kernel may have dropped the data and the error.
@@ -132,15 +142,24 @@ impl Shard {
                 })
                 .await;
             let Some(group) = group else { continue };
-            write_and_sync(&file, &group).await?;
+            match &file {
+                Segment::File(file) => write_and_sync(file, &group).await?,
+                Segment::Shared(shared) => {
+                    let (shared, mut bytes) = (shared.clone(), vec![0; group.size()]);
+                    group.fill(&mut bytes);
+                    let (segment, offset) = (group.segment, group.offset);
+                    self.context.pool.run(move || shared.put_group(segment, offset, &bytes)).await?
+                }
+            }
             log.mark_durable(group.last_stamp);
             self.counters.borrow_mut().log_syncs += 1;
             self.counters.borrow_mut().log_bytes += group.size() as u64;
             if group.seals {
                 let next =
                     log.next_file.take().expect("a segment is sealed only once the next is open");
-                let sealed = std::mem::replace(&mut file, next);
-                spawn(async { drop(sealed.close().await) });
+                if let Segment::File(sealed) = std::mem::replace(&mut file, next) {
+                    spawn(async { drop(sealed.close().await) });
+                }
                 spawn(
                     self.clone().obtain_segment(Some(group.segment), group.segment.next().next()),
                 );
@@ -169,11 +188,16 @@ impl Shard {
         self.log.room_grew.notify();
     }
 
-    async fn open_segment(&self, segment: SegmentId) -> io::Result<DmaFile> {
+    async fn open_segment(&self, segment: SegmentId) -> io::Result<Segment> {
+        if let Some(ownership) = self.context.role.ownership() {
+            return Ok(Segment::Shared(ownership.log.clone()));
+        }
         let path = self.context.config.log_folder().join(segment.to_string());
         // Each write then ends with an `fdatasync` of its own, without a second trip to the kernel.
         let syncs_data = OFlags::DSYNC.bits() as i32;
-        Ok(OpenOptions::new().write(true).custom_flags(syncs_data).dma_open(path).await?)
+        Ok(Segment::File(
+            OpenOptions::new().write(true).custom_flags(syncs_data).dma_open(path).await?,
+        ))
     }
 }
 

@@ -1,26 +1,26 @@
 //! Has a side thread append to a part's files while its shard prepares the next bytes.
 
+use std::sync::Arc;
+
 use futures_lite::future::{Boxed, block_on};
-use millrace_table::{DataFile, TableError, TableFolder};
+use millrace_table::{DataFile, TableError};
 
 use crate::runtime::blocking_pool::BlockingPool;
 
 /// Dropping it unfinished removes the files.
 pub(super) struct Appender {
-    folder: TableFolder,
     pool: BlockingPool,
-    create: fn(&TableFolder) -> Result<DataFile, TableError>,
+    create: Arc<dyn Fn() -> Result<DataFile, TableError> + Send + Sync>,
     /// Gives the files back when the side thread is done with them.
     appending: Option<Boxed<Result<Vec<DataFile>, TableError>>>,
 }
 
 impl Appender {
     pub fn new(
-        folder: TableFolder,
         pool: BlockingPool,
-        create: fn(&TableFolder) -> Result<DataFile, TableError>,
+        create: impl Fn() -> Result<DataFile, TableError> + Send + Sync + 'static,
     ) -> Self {
-        Self { folder, pool, create, appending: None }
+        Self { pool, create: Arc::new(create), appending: None }
     }
 
     async fn take_files(&mut self) -> Result<Vec<DataFile>, TableError> {
@@ -32,11 +32,10 @@ impl Appender {
 
     /// `index` is that of the last file, or of a new one after it.
     pub async fn append(&mut self, index: usize, bytes: Vec<Vec<u8>>) -> Result<(), TableError> {
-        let (mut files, folder, create) =
-            (self.take_files().await?, self.folder.clone(), self.create);
+        let (mut files, create) = (self.take_files().await?, self.create.clone());
         self.appending = Some(Box::pin(self.pool.run(move || {
             if files.len() == index {
-                files.push(create(&folder)?);
+                files.push(create()?);
             }
             files[index].append(&bytes).map(|()| files)
         })));

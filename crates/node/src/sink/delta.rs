@@ -1,25 +1,28 @@
 //! The sink that writes Delta Lake tables to `WAREHOUSE/database/table`.
 
 use std::any::Any;
-use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use millrace_core::TableId;
 use millrace_schema::{Selection, Table};
-use millrace_table::{Add, DeltaLog, DeltaTable, TableFolder};
-use millrace_wal::Folder;
+use millrace_storage::Place;
+use millrace_table::{Add, DeltaLog, DeltaTable, TableFolder, is_data_file_name};
 
 use super::mutations::Mutations;
+use super::offerer::Offerer;
 use super::parquet_writer::ParquetWriter;
-use super::store::remove_folder;
 use super::{Commit, Committer, Part, PartWriter, Sink, SinkError, Staging, Summary};
+use crate::cluster::Role;
 use crate::runtime::blocking_pool::BlockingPool;
+use crate::runtime::lock;
 
 pub(crate) struct DeltaSink {
-    warehouse: PathBuf,
+    warehouse: Place,
+    role: Role,
+    orphan_grace: Duration,
     pool: BlockingPool,
     /// A load may have begun under a table's former name.
     folders: Mutex<HashMap<TableId, TableFolder>>,
@@ -30,58 +33,75 @@ pub(crate) fn as_delta(committer: &mut dyn Committer) -> Option<&mut DeltaTable>
     (committer as &mut dyn Any).downcast_mut()
 }
 
-fn files(parts: &[Part]) -> Result<Vec<Add>, serde_json::Error> {
+pub(super) fn files(parts: &[Part]) -> Result<Vec<Add>, serde_json::Error> {
     let lists = parts.iter().map(|part| serde_json::from_slice::<Vec<Add>>(part));
     Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
+/// The table's folder.
+pub(crate) fn place_of(warehouse: &Place, table: &Table) -> Place {
+    warehouse.join(&table.spec.name.database).join(&table.spec.name.table)
+}
+
 impl DeltaSink {
-    pub fn new(warehouse: PathBuf, pool: BlockingPool) -> Self {
-        Self { warehouse, pool, folders: Mutex::default() }
+    pub fn new(warehouse: Place, role: Role, retention: Duration, pool: BlockingPool) -> Self {
+        let is_sole_writer = matches!(role, Role::Alone) && !warehouse.is_remote();
+        let orphan_grace = if is_sole_writer { Duration::ZERO } else { retention };
+        Self { warehouse, role, orphan_grace, pool, folders: Mutex::default() }
     }
 
-    fn path(&self, table: &Table) -> PathBuf {
-        self.warehouse.join(&table.spec.name.database).join(&table.spec.name.table)
-    }
-
-    fn folders(&self) -> MutexGuard<'_, HashMap<TableId, TableFolder>> {
-        self.folders.lock().unwrap_or_else(PoisonError::into_inner)
+    fn place(&self, table: &Table) -> Place {
+        place_of(&self.warehouse, table)
     }
 
     fn folder(&self, table: &Table) -> TableFolder {
-        self.folders().entry(table.id).or_insert_with(|| TableFolder::new(self.path(table))).clone()
+        let new = || match self.role.node() {
+            Some(node) => TableFolder::of_node(self.place(table), node),
+            None => TableFolder::new(self.place(table)),
+        };
+        lock(&self.folders).entry(table.id).or_insert_with(new).clone()
     }
 }
 
 impl Sink for DeltaSink {
     fn location(&self, table: &Table) -> String {
-        self.path(table).display().to_string()
+        self.place(table).path().display().to_string()
     }
 
     fn check_vacant(&self, table: &Table) -> Result<(), SinkError> {
-        match fs::read_dir(self.path(table)).map(|mut entries| entries.next()) {
-            Ok(Some(_)) => Err(format!("the folder {} is not empty", self.location(table)).into()),
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(format!("{}: {error}", self.location(table)).into())
-            }
-            _ => Ok(()),
+        let folder = self.place(table);
+        // An upload to a dropped table may have ended after its folder was removed.
+        let is_leftover = |name: &String| folder.is_remote() && is_data_file_name(name);
+        match folder.names().map_err(|error| folder.name_in(error))?.iter().all(is_leftover) {
+            true => Ok(()),
+            false => Err(format!("the folder {} is not empty", self.location(table)).into()),
         }
     }
 
     fn create(&self, table: &Table) -> Result<(), SinkError> {
-        Folder::create(&self.path(table))?;
         Ok(DeltaLog::create(&self.folder(table), table)?)
     }
 
     fn remove(&self, table: &Table) -> Result<(), SinkError> {
-        self.folders().remove(&table.id);
-        let folder = self.path(table);
-        remove_folder(&folder)?;
-        // The database's folder goes with its last table; while it holds anything, this fails.
-        let _ = folder.parent().map(fs::remove_dir);
+        lock(&self.folders).remove(&table.id);
+        // In a cluster that is for the owner to do.
+        if self.role.node().is_some() {
+            return Ok(());
+        }
+        let mut folder = self.place(table);
+        folder.remove_folder()?;
+        if !folder.is_remote() {
+            // The database's folder goes with its last table; while it holds anything, this fails.
+            let _ = std::fs::remove_dir(folder.parent().path());
+        }
         // Otherwise a power cut could bring back a folder that the catalog has forgotten.
-        let surviving = folder.ancestors().find(|ancestor| ancestor.is_dir());
-        Ok(surviving.map_or(Ok(()), |ancestor| fs::File::open(ancestor)?.sync_all())?)
+        loop {
+            folder = folder.parent();
+            match folder.sync_folder() {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                synced => return Ok(synced?),
+            }
+        }
     }
 
     fn check_alteration(&self, _: &Table, _: &Table) -> Result<(), SinkError> {
@@ -89,11 +109,20 @@ impl Sink for DeltaSink {
     }
 
     fn rename(&self, from: &Table, to: &Table) -> Result<(), SinkError> {
-        Ok(self.folder(from).rename(self.path(to))?)
+        Ok(self.folder(from).rename(self.place(to))?)
     }
 
     fn open(&self, table: &Table) -> Result<Box<dyn Committer>, SinkError> {
-        Ok(Box::new(DeltaTable::open(&self.folder(table), table)?))
+        let folder = self.folder(table);
+        let mut writer = match &self.role {
+            Role::Alone => DeltaTable::open(&folder, table)?,
+            Role::Owner(ownership) => DeltaTable::open_in_term(&folder, table, ownership.term())?,
+            Role::Member(membership) => {
+                return Ok(Box::new(Offerer::open(membership, folder, table, self.orphan_grace)?));
+            }
+        };
+        writer.orphan_grace = self.orphan_grace;
+        Ok(Box::new(writer))
     }
 
     fn staging(&self) -> Option<&dyn Staging> {
@@ -107,11 +136,8 @@ impl Staging for DeltaSink {
     }
 
     fn discard(&self, table: &Table, part: &Part) {
-        let folder = self.folder(table);
-        files(std::slice::from_ref(part))
-            .unwrap_or_default()
-            .iter()
-            .for_each(|file| folder.discard(&file.path));
+        let files = files(std::slice::from_ref(part)).unwrap_or_default();
+        self.folder(table).discard_all(files.iter().map(|file| &file.path));
     }
 }
 

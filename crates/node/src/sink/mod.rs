@@ -52,6 +52,7 @@ mod appender;
 mod batches;
 mod delta;
 mod mutations;
+mod offerer;
 mod parquet_writer;
 mod spool;
 mod store;
@@ -73,10 +74,10 @@ pub use millrace_schema::{
 pub use millrace_table::Mutation;
 
 pub(crate) use self::batches::Batches;
-pub(crate) use self::delta::{DeltaSink, as_delta};
+pub(crate) use self::delta::{DeltaSink, as_delta, place_of};
 use self::mutations::Mutations;
-use self::spool::Spool;
-pub(crate) use self::store::{Stager, Store, remove_folder};
+pub(crate) use self::spool::Spool;
+pub(crate) use self::store::{Stager, Store};
 
 /// A failure of one table. Its batch is kept and tried again.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;

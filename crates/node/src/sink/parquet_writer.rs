@@ -22,7 +22,7 @@ pub(super) struct ParquetWriter {
 impl ParquetWriter {
     pub fn new(folder: TableFolder, pool: BlockingPool) -> Self {
         Self {
-            files: Appender::new(folder, pool, DataFile::create),
+            files: Appender::new(pool, move || DataFile::create(&folder)),
             encoder: None,
             stats: Vec::new(),
         }

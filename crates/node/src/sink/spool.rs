@@ -1,54 +1,68 @@
-//! Where a large load waits for its commit if the sink cannot stage it: a file in the data folder.
+//! Where a large load waits for its commit if the sink cannot stage it: a file in the data folder
+//! or, for a cluster's owner, in the warehouse.
 //!
 //! It holds [`Frames`]. A part is the file's name.
 
 use std::collections::HashSet;
-use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 
 use arrow_array::RecordBatch;
+use millrace_core::TableId;
 use millrace_decode::{Frames, WriteMode, encode_frame};
 use millrace_schema::Table;
+use millrace_storage::Place;
 use millrace_table::{DataFile, TableFolder};
-use millrace_wal::Folder;
 use uuid::Uuid;
 
 use super::appender::Appender;
 use super::batches::Writes;
-use super::store::remove_folder;
 use super::{Part, SinkError};
 use crate::runtime::blocking_pool::BlockingPool;
 
-pub(super) struct Spool {
-    pub root: PathBuf,
+pub(crate) struct Spool {
+    pub root: Place,
+    /// Starts the name of each file, so that a deposed owner leaves its successor's alone.
+    pub term: u64,
     pub pool: BlockingPool,
 }
 
 impl Spool {
-    fn path(&self, table: &Table) -> PathBuf {
+    fn place(&self, table: &Table) -> Place {
         self.root.join(table.id.to_string())
     }
 
     fn folder(&self, table: &Table) -> TableFolder {
-        TableFolder::new(self.path(table))
+        TableFolder::new(self.place(table))
     }
 
     pub fn create(&self, table: &Table) -> Result<(), SinkError> {
-        Ok(Folder::create(&self.path(table)).map(drop)?)
+        Ok(self.place(table).create_folder()?)
     }
 
     pub fn remove(&self, table: &Table) -> Result<(), SinkError> {
-        remove_folder(&self.path(table))
+        Ok(self.place(table).remove_folder()?)
+    }
+
+    /// For a node that was away while tables were dropped.
+    pub fn remove_all_but(&self, tables: impl Iterator<Item = TableId>) -> io::Result<()> {
+        let kept: HashSet<_> = tables.map(|id| id.to_string()).collect();
+        let mut dropped = self.root.names()?.into_iter().filter(|name| !kept.contains(name));
+        dropped.try_for_each(|name| self.root.join(name).remove_folder())
     }
 
     pub fn writer(&self, table: &Table) -> SpoolWriter {
-        let create = |folder: &_| DataFile::create_named(folder, Uuid::new_v4().to_string());
-        SpoolWriter(Appender::new(self.folder(table), self.pool.clone(), create))
+        let (folder, name) = (self.folder(table), format!("{}_{}", self.term, Uuid::new_v4()));
+        let create = move || DataFile::create_named(&folder, name.clone());
+        SpoolWriter(Appender::new(self.pool.clone(), create))
     }
 
-    pub fn read(&self, table: &Table, part: &Part) -> Result<SpoolReader, SinkError> {
-        let open = |path: &std::path::Path| {
-            Ok(SpoolReader { frames: Frames::new(File::open(path)?)?, path: path.into() })
+    pub(super) fn read(&self, table: &Table, part: &Part) -> Result<SpoolReader, SinkError> {
+        let open = |place: &Place| {
+            Ok(SpoolReader {
+                frames: Frames::new(place.open()?.into_file()?)?,
+                path: place.path().into(),
+            })
         };
         Ok(self.folder(table).at(str::from_utf8(part)?, open)?)
     }
@@ -58,11 +72,12 @@ impl Spool {
     }
 
     pub fn remove_orphans(&self, table: &Table, staged: &[Part]) -> Result<(), SinkError> {
-        self.create(table)?;
         let (kept, folder): (HashSet<_>, _) =
             (staged.iter().map(|part| &part[..]).collect(), self.folder(table));
-        let orphans = folder.list("")?.into_iter().filter(|name| !kept.contains(name.as_bytes()));
-        orphans.for_each(|name| folder.discard(name));
+        let term_of = |name: &str| name.split_once('_')?.0.parse().ok();
+        let is_orphan =
+            |name: &String| !kept.contains(name.as_bytes()) && term_of(name) <= Some(self.term);
+        folder.discard_all(folder.list("")?.into_iter().filter(is_orphan));
         Ok(())
     }
 }

@@ -1,7 +1,5 @@
 //! The sink together with the spool, which stands in where it cannot stage rows itself.
 
-use std::io::ErrorKind;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -11,11 +9,10 @@ use millrace_schema::Table;
 
 use super::spool::{Spool, SpoolWriter};
 use super::{Batches, Commit, Committer, Part, PartWriter, Sink, SinkError, Staging};
-use crate::runtime::blocking_pool::BlockingPool;
 
 pub(crate) struct Store {
     pub sink: Box<dyn Sink>,
-    spool: Spool,
+    pub spool: Spool,
 }
 
 /// Writes one part, in the sink or in the spool.
@@ -42,10 +39,6 @@ impl Stager {
 }
 
 impl Store {
-    pub fn new(sink: Box<dyn Sink>, data_dir: &Path, pool: BlockingPool) -> Self {
-        Self { sink, spool: Spool { root: data_dir.join("spool"), pool } }
-    }
-
     /// Rows that must be merged or divided cannot be written as they come.
     fn staging(&self, table: &Table) -> Option<&dyn Staging> {
         self.sink.staging().filter(|_| table.spec.layout.is_plain())
@@ -116,15 +109,5 @@ impl Store {
         }
         self.spool.remove_orphans(table, staged)?;
         committer.remove_orphans(&[])
-    }
-}
-
-/// Removes a folder with all its parts, if it is there.
-pub(crate) fn remove_folder(folder: &Path) -> Result<(), SinkError> {
-    match std::fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(format!("{}: {error}", folder.display()).into())
-        }
-        _ => Ok(()),
     }
 }

@@ -47,6 +47,8 @@ pub(crate) enum Operation {
     Delete,
     /// The same rows in other files.
     Optimize,
+    /// Nothing but a new writer's term.
+    TakeOver,
 }
 
 impl Action {
@@ -59,6 +61,7 @@ impl Action {
                 Operation::Merge => "MERGE",
                 Operation::Delete => "DELETE",
                 Operation::Optimize => "OPTIMIZE",
+                Operation::TakeOver => "TAKE OVER",
             },
             "operationParameters": {},
             "isBlindAppend": is_blind_append,

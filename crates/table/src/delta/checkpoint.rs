@@ -1,6 +1,5 @@
-//! Checkpoints: a table's state as one Parquet file, streamed in both directions.
+//! Checkpoints: a table's state as one Parquet file, converted a batch at a time in both directions.
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +14,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::actions::Action;
 use crate::TableError;
+use crate::reader::Chunks;
 
 const BATCH_ROWS: usize = 1024;
 const ROW_GROUP_ROWS: usize = 32 * BATCH_ROWS;
@@ -79,13 +79,13 @@ fn schema() -> Schema {
     ])
 }
 
-pub(super) struct CheckpointWriter<'a> {
+pub(super) struct CheckpointWriter {
     decoder: Decoder,
-    writer: ArrowWriter<&'a File>,
+    writer: ArrowWriter<Vec<u8>>,
 }
 
-impl<'a> CheckpointWriter<'a> {
-    pub fn new(file: &'a File) -> Result<Self, TableError> {
+impl CheckpointWriter {
+    pub fn new() -> Result<Self, TableError> {
         let schema = Arc::new(schema());
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
@@ -94,7 +94,7 @@ impl<'a> CheckpointWriter<'a> {
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .build();
         let decoder = ReaderBuilder::new(schema.clone()).build_decoder()?;
-        Ok(Self { decoder, writer: ArrowWriter::try_new(file, schema, Some(properties))? })
+        Ok(Self { decoder, writer: ArrowWriter::try_new(Vec::new(), schema, Some(properties))? })
     }
 
     pub fn push(&mut self, action: &Action) -> Result<(), TableError> {
@@ -106,16 +106,17 @@ impl<'a> CheckpointWriter<'a> {
         self.decoder.flush()?.map_or(Ok(()), |batch| Ok(self.writer.write(&batch)?))
     }
 
-    /// Returns the number of actions.
-    pub fn finish(mut self) -> Result<i64, TableError> {
+    /// Returns the file, and the number of its actions.
+    pub fn finish(mut self) -> Result<(Vec<u8>, i64), TableError> {
         self.flush()?;
-        Ok(self.writer.close()?.file_metadata().num_rows())
+        let count = self.writer.finish()?.file_metadata().num_rows();
+        Ok((std::mem::take(self.writer.inner_mut()), count))
     }
 }
 
 /// `path` is where the file is from.
 pub(super) fn read(
-    file: File,
+    file: Chunks,
     path: &Path,
     mut visit: impl FnMut(Action),
 ) -> Result<(), TableError> {

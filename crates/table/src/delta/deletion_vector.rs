@@ -1,8 +1,6 @@
 //! Deletion vectors: the masked rows of a data file, in the log itself or in a file beside it.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
@@ -61,11 +59,10 @@ impl DeletionVector {
             let bytes = z85::decode(&self.path_or_inline_dv).unwrap_or_default();
             return folder.at("", |_| parse(bytes.get(..size).unwrap_or_default()));
         };
-        folder.at(name, |path| {
+        folder.at(name, |place| {
             // Its size comes before it, and its checksum after.
-            let mut stored = vec![0; size + 4];
-            File::open(path)?
-                .read_exact_at(&mut stored, u64::from(self.offset.unwrap_or(1)) + 4)?;
+            let (start, mut stored) = (u64::from(self.offset.unwrap_or(1)) + 4, Vec::new());
+            place.read_range(start..start + size as u64 + 4, &mut stored)?;
             let (bytes, sum) = stored.split_at(size);
             parse(if sum == crc32fast::hash(bytes).to_be_bytes() { bytes } else { &[] })
         })

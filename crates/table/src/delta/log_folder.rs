@@ -1,17 +1,16 @@
 //! The files of `_delta_log`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
+use std::io::ErrorKind;
+use std::time::SystemTime;
 
-use uuid::Uuid;
+use millrace_storage::{Listed, Place, PutError};
 
 use super::actions::Action;
 use super::checkpoint;
+use crate::reader::Chunks;
 use crate::{TableError, TableFolder};
 
 pub(super) const LOG_FOLDER: &str = "_delta_log";
-pub(super) const DRAFT_PREFIX: &str = ".millrace-draft-";
 
 pub(super) fn commit_name(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")
@@ -21,28 +20,52 @@ pub(super) fn checkpoint_name(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.checkpoint.parquet")
 }
 
+/// What a listing of the log shows, in order.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub commits: Vec<u64>,
+    /// Each with the time at which it was written.
+    pub checkpoints: Vec<(u64, SystemTime)>,
+}
+
 impl TableFolder {
-    pub(super) fn has(&self, name: String) -> bool {
-        self.at(name, |path| fs::metadata(path)).is_ok()
+    /// Whether the log still has this version, and so any that has come after it.
+    pub(super) fn keeps(&self, version: u64) -> Result<bool, TableError> {
+        Ok(self.has(commit_name(version))? || self.has(checkpoint_name(version))?)
     }
 
-    /// The versions that have a commit, and those that have a checkpoint, each in order.
-    pub(super) fn list_log(&self) -> Result<(Vec<u64>, Vec<u64>), TableError> {
-        let (mut names, mut commits, mut checkpoints) = (self.list(LOG_FOLDER)?, vec![], vec![]);
-        names.sort_unstable();
-        for name in names {
+    pub(super) fn has(&self, name: String) -> Result<bool, TableError> {
+        self.at(name, Place::exists)
+    }
+
+    pub(super) fn list_log(&self) -> Result<Listing, TableError> {
+        let (mut all, mut listing) = (self.at(LOG_FOLDER, Place::list)?, Listing::default());
+        all.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+        for Listed { name, description } in all {
             match name.split_once('.').map(|(number, kind)| (number.parse::<u64>(), kind)) {
-                Some((Ok(version), "json")) => commits.push(version),
-                Some((Ok(version), "checkpoint.parquet")) => checkpoints.push(version),
+                Some((Ok(version), "json")) => listing.commits.push(version),
+                Some((Ok(version), "checkpoint.parquet")) => {
+                    let describe = || self.at(checkpoint_name(version), Place::describe).ok();
+                    let dated = description.or_else(describe).map(|file| (version, file.modified));
+                    listing.checkpoints.extend(dated);
+                }
                 _ => {}
             }
         }
-        Ok((commits, checkpoints))
+        Ok(listing)
     }
 
     pub(super) fn read_commit(&self, version: u64) -> Result<Vec<Action>, TableError> {
         let name = commit_name(version);
-        Action::parse_all(&self.at(&name, |path| fs::read(path))?, &self.path(&name))
+        Action::parse_all(&self.at(&name, Place::read)?, &self.path(&name))
+    }
+
+    /// `None` if there is no such commit.
+    pub(super) fn find_commit(&self, version: u64) -> Result<Option<Vec<Action>>, TableError> {
+        match self.read_commit(version) {
+            Err(TableError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     pub(super) fn read_checkpoint(
@@ -51,47 +74,25 @@ impl TableFolder {
         visit: impl FnMut(Action),
     ) -> Result<(), TableError> {
         let name = checkpoint_name(version);
-        checkpoint::read(self.at(&name, |path| File::open(path))?, &self.path(&name), visit)
+        checkpoint::read(self.at(&name, Chunks::open)?, &self.path(&name), visit)
     }
 
-    /// If this fails, the commit has not landed. If not, it is durable once the folder is synced.
-    pub(super) fn write_commit(&self, version: u64, actions: &[Action]) -> Result<(), TableError> {
+    /// Returns false if another writer has taken the version. After any error but
+    /// [`TableError::InDoubt`], the commit has not landed. It is durable once the folder is synced.
+    pub(super) fn write_commit(
+        &self,
+        version: u64,
+        actions: &[Action],
+    ) -> Result<bool, TableError> {
         let line = |action| serde_json::to_string(action).expect("an action is plain data") + "\n";
-        // A link, unlike a rename, fails if another writer has taken the version.
-        let link = |draft: &Path, path: &Path| fs::hard_link(draft, path);
-        self.publish_text(
-            &commit_name(version),
-            link,
-            &actions.iter().map(line).collect::<String>(),
-        )
-    }
-
-    pub(crate) fn publish_text(
-        &self,
-        name: &str,
-        give_name: fn(&Path, &Path) -> io::Result<()>,
-        text: &str,
-    ) -> Result<(), TableError> {
-        self.publish(name, give_name, |mut file| self.at(name, |_| file.write_all(text.as_bytes())))
-    }
-
-    /// Gives a file of the log, or of a folder beside it, its name only once it is whole and synced.
-    pub(super) fn publish<T>(
-        &self,
-        name: &str,
-        give_name: fn(&Path, &Path) -> io::Result<()>,
-        write: impl FnOnce(&File) -> Result<T, TableError>,
-    ) -> Result<T, TableError> {
-        let draft = format!("{DRAFT_PREFIX}{}", Uuid::new_v4());
-        let file = self.at(LOG_FOLDER, |log| File::create_new(log.join(&draft)))?;
-        let named = write(&file).and_then(|written| {
-            self.at(name, |path| {
-                file.sync_data()?;
-                give_name(&path.with_file_name("..").join(LOG_FOLDER).join(&draft), path)
-                    .map(|()| written)
-            })
-        });
-        self.discard(format!("{LOG_FOLDER}/{draft}"));
-        named
+        let (name, lines) = (commit_name(version), actions.iter().map(line).collect::<String>());
+        match self.at(&name, |place| Ok(place.put_new(lines.into())))? {
+            Ok(()) => Ok(true),
+            Err(PutError::Taken) => Ok(false),
+            Err(PutError::Failed(cause)) => Err(TableError::Io { path: self.path(name), cause }),
+            Err(doubt) => {
+                Err(TableError::InDoubt(format!("{}: {doubt}", self.path(name).display())))
+            }
+        }
     }
 }

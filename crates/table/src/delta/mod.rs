@@ -7,17 +7,17 @@ mod deletion_vector;
 mod log_folder;
 mod recall;
 mod replay;
+mod term;
 mod vacuum;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use arrow_array::RecordBatch;
-use millrace_core::Stamp;
+use millrace_core::{NodeId, Stamp};
 use millrace_schema::Table;
+use millrace_storage::Place;
 use serde_json::json;
 
 pub use self::actions::Add;
@@ -26,16 +26,22 @@ use self::actions::{Action, Txn};
 use self::checkpoint::CheckpointWriter;
 use self::definition::{Metadata, Protocol};
 use self::deletion_vector::VectorWriter;
-use self::log_folder::{LOG_FOLDER, checkpoint_name, commit_name};
+use self::log_folder::{LOG_FOLDER, Listing, checkpoint_name, commit_name};
 use self::replay::Replay;
+pub use self::term::Term;
+pub use self::vacuum::Orphans;
 pub(crate) use self::vacuum::Vacuum;
 use crate::files::Files;
 use crate::reader::Reader;
 use crate::sites::Note;
-use crate::{TableError, TableFolder, Totals};
+use crate::{DataFile, TableError, TableFolder, Totals};
 
 /// The `txn` action under this name holds the table's position.
 const APP_ID: &str = "millrace";
+/// Followed by a node's id, it holds the position in that node's own log.
+const NODE_APP_ID: &str = "millrace.node.";
+/// No vacuum removes a version sooner than this after the next.
+const RETENTION_MIN: Duration = Duration::from_secs(1);
 const COMMITS_PER_CHECKPOINT_MIN: u64 = 20;
 /// A checkpoint lists every file. Spacing them by this ratio keeps their cost per commit level.
 const CHECKPOINT_FILES_PER_COMMIT: u64 = 50;
@@ -54,6 +60,8 @@ pub struct DeltaLog {
     /// With the changes that the next commit is to make.
     pub(crate) files: Files,
     version: u64,
+    /// Of its writer, in a cluster.
+    pub(crate) term: Option<Term>,
     protocol: Protocol,
     metadata: Metadata,
     /// The bookmark for the next commit.
@@ -72,10 +80,9 @@ pub struct DeltaLog {
 }
 
 impl DeltaLog {
-    /// Commits version 0 of `table` in the existing, empty `folder`.
+    /// Commits version 0 of `table` in the empty `folder`.
     pub fn create(folder: &TableFolder, table: &Table) -> Result<(), TableError> {
-        folder.at(LOG_FOLDER, |path| fs::create_dir(path))?;
-        folder.sync("")?;
+        folder.at(LOG_FOLDER, Place::create_folder)?;
         let metadata = Metadata::of(table);
         let actions = [
             Action::commit_info(Operation::Create, true),
@@ -85,7 +92,10 @@ impl DeltaLog {
             },
             Action { meta_data: Some(metadata), ..Action::default() },
         ];
-        folder.write_commit(0, &actions).and_then(|()| folder.sync(LOG_FOLDER))
+        match folder.write_commit(0, &actions)? {
+            true => folder.sync(LOG_FOLDER),
+            false => Err(TableError::unusable(&folder.path(LOG_FOLDER), "another table is there")),
+        }
     }
 
     /// Reads the log in `folder`, and checks that it is still that of `table`.
@@ -101,16 +111,33 @@ impl DeltaLog {
     ) -> Result<Self, TableError> {
         // A commit that a crashed process left may be readable without being durable.
         folder.sync(LOG_FOLDER)?;
-        let (commits, checkpoints) = folder.list_log()?;
-        let version = version.or(commits.last().max(checkpoints.last()).copied()).unwrap_or(0);
-        let checkpoint = checkpoints.iter().copied().rfind(|&each| each <= version);
-        let unusable = |cause| TableError::unusable(&folder.path(LOG_FOLDER), cause);
+        let Listing { commits, checkpoints } = folder.list_log()?;
+        let mut checked = checkpoints.iter().map(|&(version, _)| version);
+        let latest = commits.last().copied().max(checked.clone().next_back());
+        let version = version.or(latest).unwrap_or(0);
+        let checkpoint = checked.rfind(|&each| each <= version);
         if checkpoint.is_none() && commits.first().is_some_and(|&first| first > 0) {
-            return Err(unusable(
-                "its first commits are gone, and it has no checkpoint in a single file",
-            ));
+            let cause = "its first commits are gone, and it has no checkpoint in a single file";
+            return Err(TableError::unusable(&folder.path(LOG_FOLDER), cause));
         }
-        let mut replay = Replay::run(folder, checkpoint, version)?;
+        let replay = Replay::run(folder, checkpoint, version)?;
+        Ok(Self {
+            oldest_version: commits.first().copied().unwrap_or(version),
+            checkpoints: checkpoints.into(),
+            unchecked_since: (version > checkpoint.unwrap_or(0)).then(SystemTime::now),
+            ..Self::replayed(folder, table, version, replay, &Files::default())?
+        })
+    }
+
+    /// It knows nothing of earlier versions. Files that are among the `known` are not opened.
+    fn replayed(
+        folder: &TableFolder,
+        table: &Table,
+        version: u64,
+        mut replay: Replay,
+        known: &Files,
+    ) -> Result<Self, TableError> {
+        let unusable = |cause| TableError::unusable(&folder.path(LOG_FOLDER), cause);
         let metadata = replay.metadata.take().filter(|found| found.id == table.id.to_string());
         let metadata = metadata.ok_or_else(|| unusable("this is the log of another table"))?;
         if !metadata.fits(table) {
@@ -119,23 +146,20 @@ impl DeltaLog {
         let protocol = replay.protocol.take().filter(Protocol::is_writable).ok_or_else(|| {
             unusable("another program turned on a Delta feature that Millrace does not write")
         })?;
-        let dated = |&version: &u64| {
-            let written = folder.at(checkpoint_name(version), |path| path.metadata()?.modified());
-            Some((version, written.ok()?))
-        };
         Ok(Self {
             folder: folder.clone(),
-            files: replay.take_files(folder)?,
+            files: replay.take_files(folder, known)?,
             version,
+            term: None,
             protocol,
             metadata,
             next_bookmark: None,
             next_note: None,
             changed_txns: BTreeSet::new(),
             txns: replay.txns,
-            oldest_version: commits.first().copied().unwrap_or(version),
-            checkpoints: checkpoints.iter().filter_map(dated).collect(),
-            unchecked_since: (version > checkpoint.unwrap_or(0)).then(SystemTime::now),
+            oldest_version: version,
+            checkpoints: VecDeque::new(),
+            unchecked_since: None,
         })
     }
 
@@ -147,6 +171,16 @@ impl DeltaLog {
     /// The table holds every write stamped up to this, and no later one.
     pub fn position(&self) -> Stamp {
         self.mark(APP_ID).map_or(Stamp::ZERO, Stamp)
+    }
+
+    /// The same for the writes in the log of one of a cluster's nodes.
+    pub fn position_of(&self, node: NodeId) -> Stamp {
+        self.mark(&format!("{NODE_APP_ID}{node}")).map_or(Stamp::ZERO, Stamp)
+    }
+
+    /// For the next commit.
+    pub(crate) fn set_position_of(&mut self, node: NodeId, position: Stamp) {
+        self.set_mark(format!("{NODE_APP_ID}{node}"), position.0);
     }
 
     /// The number in the `txn` action of this name.
@@ -227,11 +261,9 @@ impl DeltaLog {
     }
 
     /// Whether no other program has committed since it was read.
-    pub(crate) fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> Result<bool, TableError> {
         // If one has gone on and cleaned up, the next version is free but in the past.
-        let has = |name: fn(u64) -> String, version| self.folder.has(name(version));
-        !has(commit_name, self.version + 1)
-            && (has(commit_name, self.version) || has(checkpoint_name, self.version))
+        Ok(!self.folder.has(commit_name(self.version + 1))? && self.folder.keeps(self.version)?)
     }
 
     /// Makes one version of the changes to its files, the changes to `table`'s definition and the
@@ -245,10 +277,6 @@ impl DeltaLog {
         operation: Operation,
         position: Option<Stamp>,
     ) -> Result<(), TableError> {
-        let unusable = |cause| TableError::unusable(&self.folder.path(LOG_FOLDER), cause);
-        if !self.is_current() {
-            return Err(unusable("another program has committed, or the last commit is gone"));
-        }
         let (data_change, only_adds) =
             (operation != Operation::Optimize, self.files.has_only_added());
         if data_change && !only_adds {
@@ -257,9 +285,6 @@ impl DeltaLog {
         let info = Action::commit_info(operation, only_adds && operation == Operation::Append);
         let mut actions = vec![info.with_note(self.next_note.take())];
         position.into_iter().for_each(|Stamp(stamp)| self.set_mark(APP_ID.into(), stamp));
-        for name in std::mem::take(&mut self.changed_txns) {
-            actions.push(Action { txn: self.txns.get(&name).cloned(), ..Action::default() });
-        }
         self.follow(table, &mut actions);
 
         let mut vectors = VectorWriter::new();
@@ -278,11 +303,42 @@ impl DeltaLog {
         if !new_files.is_empty() {
             self.folder.sync("")?;
         }
-        self.folder.write_commit(self.version + 1, &actions)?;
-        new_files.into_iter().for_each(|file| drop(file.keep()));
+        if !self.write_version(actions, new_files)? {
+            let cause = "another program has committed, or the last commit is gone";
+            return Err(TableError::unusable(&self.folder.path(LOG_FOLDER), cause));
+        }
+        Ok(())
+    }
+
+    /// Commits the actions with the marks that have changed. False if another writer came first.
+    fn write_version(
+        &mut self,
+        mut actions: Vec<Action>,
+        new_files: Vec<DataFile>,
+    ) -> Result<bool, TableError> {
+        let started = Instant::now();
+        if !self.folder.keeps(self.version)? {
+            return Ok(false);
+        }
+        self.term.into_iter().for_each(|term| self.set_mark(term.app_id(), term.number()));
+        let marks = std::mem::take(&mut self.changed_txns).into_iter();
+        let marks =
+            marks.map(|name| Action { txn: self.txns.get(&name).cloned(), ..Action::default() });
+        actions.splice(1..1, marks);
+        let written = self.folder.write_commit(self.version + 1, &actions);
+        if matches!(written, Ok(true) | Err(TableError::InDoubt(_))) {
+            new_files.into_iter().for_each(|file| drop(file.keep()));
+        }
+        if !written? {
+            return Ok(false);
+        }
+        // While this process stood still, others may have gone on and vacuumed that very version.
+        if started.elapsed() >= RETENTION_MIN && !self.folder.keeps(self.version).unwrap_or(false) {
+            return Err(TableError::InDoubt("a commit took long, and the log has moved on".into()));
+        }
         self.version += 1;
         self.unchecked_since.get_or_insert_with(SystemTime::now);
-        self.folder.sync(LOG_FOLDER)
+        self.folder.sync(LOG_FOLDER).map(|()| true)
     }
 
     fn follow(&mut self, table: &Table, actions: &mut Vec<Action>) {
@@ -308,22 +364,21 @@ impl DeltaLog {
 
     /// It has no tombstones. Only a vacuum reads those, and ours goes by the commits.
     fn write_checkpoint(&mut self) -> Result<(), TableError> {
-        let rename = |draft: &Path, path: &Path| fs::rename(draft, path);
-        let action_count = self.folder.publish(&checkpoint_name(self.version), rename, |file| {
-            let mut writer = CheckpointWriter::new(file)?;
-            writer.push(&Action { protocol: Some(self.protocol.clone()), ..Action::default() })?;
-            writer.push(&Action { meta_data: Some(self.metadata.clone()), ..Action::default() })?;
-            for txn in self.txns.values() {
-                writer.push(&Action { txn: Some(txn.clone()), ..Action::default() })?;
-            }
-            for (_, file) in self.files.iter() {
-                writer.push(&Action::add(Add::clone(&file.add)))?;
-            }
-            writer.finish()
-        })?;
+        let mut writer = CheckpointWriter::new()?;
+        writer.push(&Action { protocol: Some(self.protocol.clone()), ..Action::default() })?;
+        writer.push(&Action { meta_data: Some(self.metadata.clone()), ..Action::default() })?;
+        for txn in self.txns.values() {
+            writer.push(&Action { txn: Some(txn.clone()), ..Action::default() })?;
+        }
+        for (_, file) in self.files.iter() {
+            writer.push(&Action::add(Add::clone(&file.add)))?;
+        }
+        let (file, action_count) = writer.finish()?;
+        self.folder.at(checkpoint_name(self.version), |place| place.put(file))?;
         self.folder.sync(LOG_FOLDER)?;
         let pointer = json!({ "version": self.version, "size": action_count }).to_string();
-        self.folder.publish_text(&format!("{LOG_FOLDER}/_last_checkpoint"), rename, &pointer)?;
+        self.folder
+            .at(format!("{LOG_FOLDER}/_last_checkpoint"), |place| place.put(pointer.into()))?;
         self.checkpoints.push_back((self.version, SystemTime::now()));
         self.unchecked_since = None;
         Ok(())

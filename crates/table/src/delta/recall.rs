@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use millrace_storage::Place;
+
 use super::actions::{Add, Txn};
 use super::log_folder::commit_name;
 use crate::sites::Note;
@@ -36,7 +38,7 @@ impl TableFolder {
 
     /// In milliseconds since 1970.
     pub(crate) fn commit_time(&self, version: u64) -> Result<i64, TableError> {
-        let written = self.at(commit_name(version), |path| path.metadata()?.modified())?;
+        let written = self.at(commit_name(version), Place::describe)?.modified;
         Ok(written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
     }
 }

@@ -5,18 +5,18 @@
 //! needs remembering between runs, and a file that was never committed, such as a prepared
 //! transaction's, is never touched.
 
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashSet;
+use millrace_storage::DRAFT_PREFIX;
 
 use super::DeltaLog;
 use super::actions::Add;
 use super::deletion_vector::is_own_file_name;
-use super::log_folder::{DRAFT_PREFIX, LOG_FOLDER, checkpoint_name, commit_name};
-use crate::data_file::is_data_file_name;
+use super::log_folder::{LOG_FOLDER, checkpoint_name, commit_name};
+use crate::sites::SITES_FOLDER;
 use crate::upkeep::Pacer;
 use crate::{TableError, TableFolder};
 
@@ -40,29 +40,53 @@ fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// Files that a crash may have left.
+pub struct Orphans {
+    suspects: HashSet<String>,
+    /// By then, a commit that was on its way has landed or never will.
+    due: Instant,
+}
+
+impl Orphans {
+    /// Finds the files of this writer's earlier runs, except `staged`. This run has written none.
+    pub fn find(folder: &TableFolder, staged: &[Add], grace: Duration) -> Result<Self, TableError> {
+        let is_own =
+            |name: &String| folder.wrote(name) || folder.node.is_none() && is_own_file_name(name);
+        let mut suspects: HashSet<_> = folder.list("")?.into_iter().filter(is_own).collect();
+        staged.iter().for_each(|add| _ = suspects.remove(&add.path));
+        for inner in [LOG_FOLDER, SITES_FOLDER].into_iter().filter(|_| folder.node.is_none()) {
+            let drafts =
+                folder.list(inner)?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
+            suspects.extend(drafts.map(|name| format!("{inner}/{name}")));
+        }
+        Ok(Self { suspects, due: Instant::now() + grace })
+    }
+
+    /// Whether its grace is over.
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.due
+    }
+
+    /// Removes those that no kept version has.
+    pub fn sweep(self, log: &DeltaLog) -> Result<(), TableError> {
+        log.plan_sweep(self).map_or(Ok(()), |sweep| sweep.run(&mut Pacer::new(None)).map(drop))
+    }
+}
+
 impl DeltaLog {
     fn live_names(&self) -> HashSet<String> {
         let paths = self.files.iter().flat_map(|(_, file)| file.add.files_named());
         paths.map(|path| last_part(&path).to_owned()).collect()
     }
 
-    /// Finds what a crash may have left: our files that neither the latest version nor `staged`
-    /// names. Nothing may be writing to the table.
-    pub(crate) fn plan_sweep(&self, staged: &[Add]) -> Result<Option<Vacuum>, TableError> {
-        let drafts =
-            self.folder.list(LOG_FOLDER)?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
-        drafts.for_each(|name| self.folder.discard(format!("{LOG_FOLDER}/{name}")));
-        let mut needed = self.live_names();
-        needed.extend(staged.iter().map(|add| add.path.clone()));
-        let mut suspects = self.folder.list("")?;
-        suspects.retain(|name| {
-            (is_data_file_name(name) || is_own_file_name(name)) && !needed.contains(name)
-        });
-        Ok((!suspects.is_empty()).then(|| Vacuum {
+    /// `None` if the latest version has them all.
+    pub(crate) fn plan_sweep(&self, Orphans { mut suspects, .. }: Orphans) -> Option<Vacuum> {
+        self.live_names().iter().for_each(|name| _ = suspects.remove(name));
+        (!suspects.is_empty()).then(|| Vacuum {
             folder: self.folder.clone(),
             versions: self.oldest_version..=self.version,
-            work: Work::Sweep(suspects.into_iter().collect()),
-        }))
+            work: Work::Sweep(suspects),
+        })
     }
 
     /// Whether every version but the latest is gone.
@@ -117,7 +141,7 @@ impl Vacuum {
                     }
                     pacer.step()?;
                 }
-                suspects.iter().for_each(|name| folder.discard(name));
+                folder.discard_all(suspects);
                 Ok(first)
             }
             Work::Expire { checkpoints, mut live } => {
@@ -129,15 +153,13 @@ impl Vacuum {
                 let is_inside = |path: &str| {
                     Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
                 };
-                checkpoints
-                    .into_iter()
-                    .for_each(|version| folder.discard(checkpoint_name(version)));
+                folder.discard_all(checkpoints.into_iter().map(checkpoint_name));
                 // The last goes first: once it is the oldest, no later vacuum may come for its files.
                 for version in std::iter::once(last).chain(first..last) {
                     let garbage = removed_by(&folder, version)?.into_iter();
-                    garbage
-                        .filter(|path| is_inside(path) && !live.contains(last_part(path)))
-                        .for_each(|path| folder.discard(path));
+                    folder.discard_all(
+                        garbage.filter(|path| is_inside(path) && !live.contains(last_part(path))),
+                    );
                     if version < last {
                         folder.discard(commit_name(version));
                     }
@@ -151,10 +173,7 @@ impl Vacuum {
 
 /// None for a commit that has been cleaned up already.
 fn removed_by(folder: &TableFolder, version: u64) -> Result<HashSet<String>, TableError> {
-    let actions = match folder.read_commit(version) {
-        Err(TableError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-        actions => actions?,
-    };
+    let actions = folder.find_commit(version)?.unwrap_or_default();
     Ok(actions
         .iter()
         .flat_map(|action| &action.remove)

@@ -18,7 +18,7 @@ use self::lane::{Lane, Step};
 use crate::files::{FileId, Files, Location};
 use crate::keys::{KeyHash, KeyIndex, hashes_of};
 use crate::writer::TableWriter;
-use crate::{Mutation, TableError, TableFolder, batch_size};
+use crate::{Mutation, TableError, TableFolder, batch_size, in_parallel};
 
 const WINDOW_SIZE: usize = 8 << 20;
 /// Less is not worth a thread and a file of its own.
@@ -84,7 +84,10 @@ impl<'a> Merge<'a> {
     }
 
     fn end_files(&mut self) -> Result<(), TableError> {
-        in_parallel(self.writers.iter_mut().collect(), TableWriter::end_file)?;
+        let writers = self.writers.iter_mut().collect();
+        in_parallel(writers, self.buckets, TableWriter::end_file)
+            .into_iter()
+            .collect::<Result<(), _>>()?;
         self.writers.iter_mut().for_each(|writer| writer.hand_over(self.files));
         Ok(())
     }
@@ -111,9 +114,10 @@ impl<'a> Merge<'a> {
             share: (place, count),
             replaced: Vec::new(),
         });
-        for mut replaced in
-            in_parallel(lanes.collect(), |lane| lane.apply(&steps, needs_stored_rows))?
+        for replaced in
+            in_parallel(lanes.collect(), count, |lane| lane.apply(&steps, needs_stored_rows))
         {
+            let mut replaced = replaced?;
             replaced.sort_unstable_by_key(Location::sort_key);
             for run in replaced.chunk_by(|left, right| left.file == right.file) {
                 let rows = RoaringBitmap::from_sorted_iter(run.iter().map(|location| location.row));
@@ -124,25 +128,4 @@ impl<'a> Merge<'a> {
         self.writers.iter_mut().for_each(|writer| writer.hand_over(self.files));
         Ok(())
     }
-}
-
-/// Starts a thread for each item but one, as far as threads can be had. Results come in any order.
-fn in_parallel<T: Send, R: Send>(
-    mut items: Vec<T>,
-    work: impl Fn(T) -> Result<R, TableError> + Sync,
-) -> Result<Vec<R>, TableError> {
-    let helper_count = items.len().saturating_sub(1);
-    let queue = std::sync::Mutex::new(&mut items);
-    let next = || queue.lock().unwrap_or_else(std::sync::PoisonError::into_inner).pop();
-    let drain = || std::iter::from_fn(next).map(&work).collect::<Vec<_>>();
-    std::thread::scope(|scope| {
-        let spawn =
-            |_| std::thread::Builder::new().name("bucket".into()).spawn_scoped(scope, drain).ok();
-        let helpers: Vec<_> = (0..helper_count).filter_map(spawn).collect();
-        let own = drain();
-        let join = |helper: std::thread::ScopedJoinHandle<'_, _>| {
-            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        own.into_iter().chain(helpers.into_iter().flat_map(join)).collect()
-    })
 }

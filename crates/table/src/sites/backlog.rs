@@ -1,13 +1,12 @@
 //! Turns the commits that a target lacks, or a whole version, into a shipment.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use millrace_schema::Table;
+use millrace_storage::Place;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::manifest::{CopyTerms, ShippedFile, Step};
@@ -65,14 +64,12 @@ enum Source {
 impl Part {
     /// Appends some of its bytes to `out`.
     pub fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<(), TableError> {
-        let (start, end, filled) = (range.start as usize, range.end as usize, out.len());
         match &self.source {
-            Source::Memory(bytes) => out.extend_from_slice(&bytes[start..end]),
+            Source::Memory(bytes) => {
+                out.extend_from_slice(&bytes[range.start as usize..range.end as usize])
+            }
             Source::File(folder, name) => {
-                out.resize(filled + end - start, 0);
-                folder.at(&**name, |path| {
-                    File::open(path)?.read_exact_at(&mut out[filled..], range.start)
-                })?;
+                folder.at(&**name, |place| place.read_range(range, out))?
             }
         }
         Ok(())
@@ -184,7 +181,7 @@ impl Backlog {
                 self.add(
                     shipment,
                     Step::Rows,
-                    &LiveFile::open(&self.folder, add)?,
+                    &LiveFile::open(&self.folder, add.into())?,
                     note.schema_version,
                 )?;
             }
@@ -200,8 +197,7 @@ impl Backlog {
         schema_version: u32,
     ) -> Result<(), TableError> {
         let name = file.add.local_path();
-        let (key, size) =
-            (xxh3_64(name.as_bytes()), self.folder.at(&name, |path| path.metadata())?.len());
+        let (key, size) = (xxh3_64(name.as_bytes()), self.folder.at(&name, Place::describe)?.size);
         shipment.parts.push(Part {
             key,
             size,

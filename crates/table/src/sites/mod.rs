@@ -13,6 +13,7 @@ mod versions;
 
 use millrace_core::{Origin, Stamp};
 use millrace_schema::Table;
+use millrace_storage::Place;
 use serde::{Deserialize, Serialize};
 
 pub use self::backlog::{Backlog, Part, Shipment};
@@ -25,11 +26,11 @@ use self::tombstones::Tombstones;
 pub use self::versions::Stamping;
 pub(crate) use self::versions::{fill_in_versions, highest_version, is_hidden, is_versioned};
 use crate::data_file::is_data_file_name;
-use crate::files::LiveFile;
-use crate::{DeltaLog, DeltaTable, TableError};
+use crate::files::{FileId, LiveFile};
+use crate::{DeltaLog, DeltaTable, TableError, Term};
 
 /// In the table's folder. Other programs leave a name with this first letter alone.
-const FOLDER: &str = "_millrace";
+pub(crate) const SITES_FOLDER: &str = "_millrace";
 /// A commit's file, and its share of the checkpoints.
 const COMMIT_WEIGHT: u64 = 8 << 10;
 
@@ -43,6 +44,7 @@ const FOREIGN: &str = "millrace.foreign";
 const RECEIVED: &str = "millrace.received.";
 const SEEN: &str = "millrace.seen.";
 
+#[derive(Default)]
 pub(crate) struct Sites {
     pins: Pins,
     pub tombstones: Tombstones,
@@ -125,22 +127,31 @@ impl DeltaLog {
 
 impl Sites {
     pub fn open(log: &DeltaLog) -> Result<Self, TableError> {
-        Ok(Self {
-            pins: Pins::open(log)?,
-            tombstones: Tombstones::open(log)?,
-            note: Note::default(),
-        })
+        // A cluster's leader only writes notes. Pins and tombstones are the owner's.
+        if let Some(Term::Leader(_)) = log.term {
+            return Ok(Self::default());
+        }
+        Ok(Self { pins: Pins::open(log)?, tombstones: Tombstones::open(log)?, ..Self::default() })
+    }
+
+    pub fn handle_others_commits(&mut self, before: &DeltaLog, now: &DeltaLog) {
+        let grown = before.marks().zip(now.marks()).filter(|(old, new)| new.written > old.written);
+        grown.into_iter().for_each(|(old, _)| self.pins.handle_writing(old));
     }
 }
 
 impl DeltaTable {
     /// Has the table keep marks, and with a key versions, from the next commit on.
     fn take_twins(&mut self) -> Result<(), TableError> {
-        self.log.folder.at(FOLDER, |path| std::fs::create_dir_all(path))?;
-        self.log.folder.sync("")?;
+        self.log.folder.at(SITES_FOLDER, Place::create_folder)?;
         let in_files = self.log.files.iter().map(|(_, file)| file.add.highest_version());
         self.log.raise_highest(in_files.fold(self.log.position().0, u64::max));
         Ok(())
+    }
+
+    /// The files that were added after `id` was given hold this site's writes.
+    pub(crate) fn note_own_files_after(&mut self, id: FileId) {
+        self.sites.note.files.extend(self.log.files.after(id).map(|file| file.add.path.clone()));
     }
 
     /// The next commit has writes of this site's, stamped up to `stamp`.

@@ -1,22 +1,21 @@
 //! How far each duplication has come, and the hold that this gives it on old versions.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_schema::Table;
+use millrace_storage::Place;
 use serde::{Deserialize, Serialize};
 
-use super::{Backlog, FOLDER, Marks, Received};
+use super::{Backlog, Marks, Received, SITES_FOLDER};
 use crate::delta::{Operation, now_millis};
 use crate::{DeltaLog, DeltaTable, TableError};
 
 const FORMAT_VERSION: u32 = 1;
 
 fn path() -> String {
-    format!("{FOLDER}/pins.json")
+    format!("{SITES_FOLDER}/pins.json")
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -49,13 +48,16 @@ pub(super) struct Pins {
     pins: BTreeMap<String, Pin>,
 }
 
+impl Default for Pins {
+    fn default() -> Self {
+        Self { format: FORMAT_VERSION, pins: BTreeMap::new() }
+    }
+}
+
 impl Pins {
     pub fn open(log: &DeltaLog) -> Result<Self, TableError> {
-        let json = match log.folder.at(path(), |path| fs::read(path)) {
-            Err(TableError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
-                return Ok(Self { format: FORMAT_VERSION, pins: BTreeMap::new() });
-            }
-            read => read?,
+        let Some(json) = log.folder.at(path(), Place::read_if_there)? else {
+            return Ok(Self::default());
         };
         let pins =
             serde_json::from_slice(&json).ok().filter(|pins: &Self| pins.format == FORMAT_VERSION);
@@ -65,9 +67,9 @@ impl Pins {
     }
 
     fn store(&self, log: &DeltaLog) -> Result<(), TableError> {
-        let json = serde_json::to_string(self).expect("it is plain data");
-        log.folder.publish_text(&path(), |draft, path| fs::rename(draft, path), &json)?;
-        log.folder.sync(FOLDER)
+        let json = serde_json::to_vec(self).expect("it is plain data");
+        log.folder.at(path(), |place| place.put(json))?;
+        log.folder.sync(SITES_FOLDER)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -152,12 +154,10 @@ impl DeltaTable {
         let Some(now) = self.log.marks().filter(|_| !self.sites.pins.is_empty()) else {
             return Ok(u64::MAX);
         };
-        let disk = self.log.folder.at("", |path| Ok(rustix::fs::statvfs(path)?))?;
+        let free_space = self.log.folder.at("", Place::free_space)?;
         let holds = |pin: &&Pin| {
             let held = now.weight.saturating_sub(pin.marks.weight);
-            !pin.is_stopped
-                && !self.has_lapsed(pin)
-                && held <= pin.size_max.min(disk.f_bavail * disk.f_frsize)
+            !pin.is_stopped && !self.has_lapsed(pin) && held <= pin.size_max.min(free_space)
         };
         Ok(self
             .sites

@@ -1,12 +1,12 @@
 //! Makes one version of another site's shipment.
 
-use std::fs;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use millrace_core::Origin;
 use millrace_decode::without_views;
 use millrace_schema::{Column, Table, TableSpec, Twin};
+use millrace_storage::Place;
 use roaring::RoaringBitmap;
 
 use super::manifest::{ShippedFile, Step};
@@ -37,13 +37,13 @@ impl Delivery {
     fn open(&self, file: &ShippedFile) -> Result<LiveFile, TableError> {
         for (key, size) in [file.data].into_iter().chain(file.mask) {
             let name = staged_name(key);
-            if self.inbox.at(&name, |path| path.metadata())?.len() != size {
+            if self.inbox.at(&name, Place::describe)?.size != size {
                 return Err(TableError::unusable(&self.inbox.path(name), "it is incomplete"));
             }
         }
         let read = |(key, _)| {
             self.inbox
-                .at(staged_name(key), |path| RoaringBitmap::deserialize_from(&fs::read(path)?[..]))
+                .at(staged_name(key), |place| RoaringBitmap::deserialize_from(&place.read()?[..]))
         };
         let mut add = Add::new(staged_name(file.data.0), file.data.1, &FileStats::default());
         add.modification_time = file.modified_at;

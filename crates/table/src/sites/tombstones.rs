@@ -2,17 +2,17 @@
 //!
 //! A keyed table's have the key and a version. Those of any other table are the whole rows.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 use millrace_decode::without_views;
 use millrace_schema::{Column, Table, TableSpec};
+use millrace_storage::{Description, Place};
 use uuid::Uuid;
 
 use super::versions::{hidden_columns, highest_version};
-use super::{FOLDER, Removal};
+use super::{Removal, SITES_FOLDER};
 use crate::delta::now_stamp;
 use crate::files::LiveFile;
 use crate::reader::{Reader, live_row_numbers};
@@ -42,13 +42,13 @@ pub(super) struct TombstoneFile {
 
 impl TombstoneFile {
     pub fn open(folder: &TableFolder, path: &str) -> Result<Self, TableError> {
-        let fields = path.trim_start_matches(FOLDER).trim_start_matches('/').split('-').take(5);
+        let fields =
+            path.trim_start_matches(SITES_FOLDER).trim_start_matches('/').split('-').take(5);
         let numbers: Vec<u64> = fields.filter_map(|field| field.parse().ok()).collect();
         let &[version, highest, rows, schema_version, is_own] = &numbers[..] else {
             return Err(TableError::unusable(&folder.path(path), "this is no name for tombstones"));
         };
-        let (size, written) = folder
-            .at(path, |path| path.metadata().and_then(|file| Ok((file.len(), file.modified()?))))?;
+        let Description { size, modified: written } = folder.at(path, Place::describe)?;
         let contents = LiveFile::new(Add::new(path.into(), size, &FileStats::default()), rows);
         Ok(Self {
             contents,
@@ -78,21 +78,24 @@ pub(super) fn columns_of(table: &TableSpec) -> Vec<Column> {
 }
 
 /// Oldest first.
+#[derive(Default)]
 pub(crate) struct Tombstones(pub(super) Vec<TombstoneFile>);
 
 impl Tombstones {
     /// Removes those whose commit never landed.
     pub(super) fn open(log: &DeltaLog) -> Result<Self, TableError> {
         let Some(marks) = log.marks() else { return Ok(Self(Vec::new())) };
-        log.folder.at(FOLDER, |path| fs::create_dir_all(path))?;
-        let names = log.folder.list(FOLDER)?.into_iter().filter(|name| name.ends_with(SUFFIX));
-        let files = names.map(|name| TombstoneFile::open(&log.folder, &format!("{FOLDER}/{name}")));
+        log.folder.at(SITES_FOLDER, Place::create_folder)?;
+        let names =
+            log.folder.list(SITES_FOLDER)?.into_iter().filter(|name| name.ends_with(SUFFIX));
+        let files =
+            names.map(|name| TombstoneFile::open(&log.folder, &format!("{SITES_FOLDER}/{name}")));
         let mut all = Self(files.collect::<Result<_, _>>()?);
         all.0.sort_by_key(|file| file.version);
         all.discard_where(&log.folder, |file| {
             file.version > log.version() || file.highest > marks.highest
         });
-        log.folder.sync(FOLDER).map(|()| all)
+        log.folder.sync(SITES_FOLDER).map(|()| all)
     }
 
     pub(super) fn size_of(&self, path: &str) -> u64 {
@@ -115,9 +118,8 @@ impl Tombstones {
         folder: &TableFolder,
         mut test: impl FnMut(&TombstoneFile) -> bool,
     ) {
-        self.0
-            .extract_if(.., |file| test(file))
-            .for_each(|file| folder.discard(&file.contents.add.path));
+        let doomed = self.0.extract_if(.., |file| test(file));
+        folder.discard_all(doomed.map(|file| file.contents.add.path.clone()).collect::<Vec<_>>());
     }
 }
 
@@ -151,11 +153,11 @@ impl TombstoneWriter {
         let Some(file) = self.file.map(FileWriter::finish).transpose()? else { return Ok(None) };
         let (highest, rows, own, id) =
             (self.highest, file.contents.rows, u8::from(is_own), Uuid::new_v4().simple());
-        let path =
-            format!("{FOLDER}/{version}-{highest}-{rows}-{schema_version}-{own}-{id}{SUFFIX}");
-        self.folder
-            .at("", |root| fs::rename(root.join(&file.contents.add.path), root.join(&path)))?;
-        self.folder.sync(FOLDER)?;
+        let path = format!(
+            "{SITES_FOLDER}/{version}-{highest}-{rows}-{schema_version}-{own}-{id}{SUFFIX}"
+        );
+        self.folder.at("", |root| root.join(&file.contents.add.path).rename(&root.join(&path)))?;
+        self.folder.sync(SITES_FOLDER)?;
         TombstoneFile::open(&self.folder, &path).map(Some)
     }
 }

@@ -2,23 +2,27 @@
 
 mod delete;
 mod equal_rows;
+mod offers;
 mod replicate;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_core::Stamp;
 use millrace_schema::Table;
+use millrace_storage::Place;
 
 pub(crate) use self::delete::Doomed;
 pub(crate) use self::equal_rows::{REMOVALS_PER_SCAN, Removals, count_removals};
-use crate::delta::{Operation, Vacuum};
+pub use self::offers::{Offer, write_part};
+use crate::delta::Operation;
 use crate::files::LiveFile;
 use crate::keys::KeyIndex;
 use crate::merge::Merge;
 use crate::reader::count_rows;
 use crate::sites::{Sites, TombstoneWriter, is_versioned};
 use crate::upkeep::{Pacer, Rewrite, Rewritten, pack};
-use crate::{Add, DeltaLog, Mutation, TableError, TableFolder};
+use crate::{Add, DeltaLog, Mutation, Orphans, TableError, TableFolder, Term};
 
 /// A table's log, with the index of its keys.
 ///
@@ -30,7 +34,9 @@ pub struct DeltaTable {
     pub(crate) sites: Sites,
     /// Files that are ready for an `ALTER TABLE` which has yet to be committed.
     pub(crate) converted: Vec<Rewritten>,
-    pub(crate) sweep: Option<Vacuum>,
+    pub(crate) orphans: Option<Orphans>,
+    /// How long [`Orphans`] are left, where a commit of an earlier run may still be on its way.
+    pub orphan_grace: Duration,
     /// The version at which the last routine chore was planned.
     pub(crate) planned_at: u64,
 }
@@ -38,7 +44,19 @@ pub struct DeltaTable {
 impl DeltaTable {
     /// Reads the log, and the keys of all rows.
     pub fn open(folder: &TableFolder, table: &Table) -> Result<Self, TableError> {
-        let mut log = DeltaLog::open(folder, table)?;
+        Self::with_log(DeltaLog::open(folder, table)?, table)
+    }
+
+    /// The same for a writer in a cluster, whose predecessors can commit no more once this returns.
+    pub fn open_in_term(
+        folder: &TableFolder,
+        table: &Table,
+        term: Term,
+    ) -> Result<Self, TableError> {
+        Self::with_log(DeltaLog::open_in_term(folder, table, term)?, table)
+    }
+
+    fn with_log(mut log: DeltaLog, table: &Table) -> Result<Self, TableError> {
         log.note_foreign_files();
         // A replica's table may have got another key altogether, whose rows are still to come.
         let index = match table
@@ -46,7 +64,7 @@ impl DeltaTable {
             .key_columns()
             .all(|column| column.as_of(log.schema_version()).is_some())
         {
-            true => KeyIndex::build(folder, &table.spec, log.schema_version(), &log.files)?,
+            true => KeyIndex::build(&log.folder, &table.spec, log.schema_version(), &log.files)?,
             false => KeyIndex::default(),
         };
         Ok(Self {
@@ -55,7 +73,8 @@ impl DeltaTable {
             log,
             index,
             converted: Vec::new(),
-            sweep: None,
+            orphans: None,
+            orphan_grace: Duration::ZERO,
         })
     }
 
@@ -64,10 +83,10 @@ impl DeltaTable {
         &self.log
     }
 
-    /// Has a coming chore remove our files that were never committed, except `staged`. Nothing may
-    /// be writing to the table.
+    /// Has a chore remove the [`Orphans`]. This run has written no file yet.
     pub fn look_for_orphans(&mut self, staged: &[Add]) -> Result<(), TableError> {
-        self.log.plan_sweep(staged).map(|sweep| self.sweep = sweep)
+        Orphans::find(&self.log.folder, staged, self.orphan_grace)
+            .map(|found| self.orphans = Some(found))
     }
 
     /// Makes one version of the mutations, the position and any change to the table's definition.
@@ -86,7 +105,7 @@ impl DeltaTable {
         let operation =
             if table.spec.layout.is_keyed() { Operation::Merge } else { Operation::Append };
         self.commit_files(table, operation, Some(position))?;
-        outdated.iter().for_each(|name| self.log.folder.discard(name));
+        self.log.folder.discard_all(outdated);
         Ok(())
     }
 
@@ -114,30 +133,32 @@ impl DeltaTable {
         merge.finish()?;
         let mut outdated = Vec::new();
         for (part, schema_version) in staged {
-            self.add_part(table, &part, schema_version, &mut outdated)?;
+            self.add_staged(table, self.files_of_part(&part)?, schema_version, &mut outdated)?;
         }
         self.keep_tombstones(table, tombstones, true)?;
-        self.sites
-            .note
-            .files
-            .extend(self.log.files.after(first_new).map(|file| file.add.path.clone()));
+        self.note_own_files_after(first_new);
         Ok(outdated)
     }
 
-    /// A part is a JSON array of `add` actions. Its files that had to be converted join `outdated`.
-    fn add_part(
+    /// A part is a JSON array of `add` actions.
+    fn files_of_part(&self, part: &[u8]) -> Result<Vec<Add>, TableError> {
+        let (folder, adds) = (&self.log.folder, serde_json::from_slice::<Vec<Add>>(part));
+        let adds = adds.map_err(|error| TableError::unusable(&folder.path(""), error))?;
+        // A commit that names a missing file would make the whole table unreadable.
+        adds.iter().try_for_each(|add| folder.at(&add.path, Place::describe).map(drop))?;
+        Ok(adds)
+    }
+
+    /// Those that had to be converted from their schema `version` join `outdated`.
+    fn add_staged(
         &mut self,
         table: &Arc<Table>,
-        part: &[u8],
+        adds: Vec<Add>,
         version: u32,
         outdated: &mut Vec<String>,
     ) -> Result<(), TableError> {
-        let folder = self.log.folder.clone();
-        let adds = serde_json::from_slice::<Vec<Add>>(part);
-        for add in adds.map_err(|error| TableError::unusable(&folder.path(""), error))? {
-            // A commit that names a missing file would make the whole table unreadable.
-            folder.at(&add.path, |path| path.metadata())?;
-            let (rows, id) = (count_rows(&folder, &add)?, self.log.files.new_id());
+        for add in adds {
+            let (rows, id) = (count_rows(&self.log.folder, &add)?, self.log.files.new_id());
             if version >= table.oldest_compatible_version {
                 self.log.files.add_staged(id, LiveFile::new(add, rows));
                 continue;
@@ -186,11 +207,12 @@ impl DeltaTable {
                 rewritten.install(&mut self.log.files, &mut self.index);
             }
         }
-        let mut old: Vec<_> =
-            self.log.files.iter().filter(|&(id, _)| id < first_new).map(|(_, file)| file).collect();
-        old.sort_by_key(|file| file.kin());
-        let partitions = old.chunk_by(|left, right| left.kin() == right.kin());
-        for inputs in partitions.flat_map(|files| pack(files.iter().copied())).collect::<Vec<_>>() {
+        let files = &self.log.files;
+        let is_old = |file: &&LiveFile| files.find(file).is_some_and(|(id, _)| id < first_new);
+        let partitions = files.by_partition_and_origin().into_iter();
+        for inputs in
+            partitions.flat_map(|all| pack(all.into_iter().filter(is_old))).collect::<Vec<_>>()
+        {
             self.rewrite_now(table, version, inputs)?;
         }
         self.index =
@@ -198,15 +220,21 @@ impl DeltaTable {
         Ok(())
     }
 
-    /// Takes in what other programs have committed.
-    pub(crate) fn refresh(&mut self, table: &Table) -> Result<(), TableError> {
-        if self.log.is_current() && !self.log.files.is_short_of_ids() {
+    /// Takes in what other programs, or a cluster's other writer, have committed.
+    pub fn refresh(&mut self, table: &Table) -> Result<(), TableError> {
+        if self.log.is_current()? && !self.log.files.is_short_of_ids() {
             return Ok(());
         }
-        let mut log = DeltaLog::open(&self.log.folder, table)?;
-        if (log.position(), log.schema_version())
-            != (self.log.position(), self.log.schema_version())
-        {
+        let mut log = match self.log.term {
+            Some(_) => self.log.advanced(table)?,
+            None => DeltaLog::open(&self.log.folder, table)?,
+        };
+        let has_moved = log.position() != self.log.position();
+        if match self.log.term {
+            None => has_moved || log.schema_version() != self.log.schema_version(),
+            Some(Term::Owner(_)) => has_moved,
+            Some(Term::Leader(_)) => false,
+        } {
             return Err(TableError::unusable(
                 &log.folder.path(""),
                 "another program has moved Millrace's position",
@@ -220,6 +248,7 @@ impl DeltaTable {
         self.index.retain_live(&log.files);
         let new = new.into_iter().filter_map(|id| Some((id, log.files.get(id)?))).collect();
         self.index.add_files(&log.folder, &table.spec, log.schema_version(), new)?;
+        self.sites.handle_others_commits(&self.log, &log);
         self.log = log;
         self.log.note_foreign_files();
         Ok(())

@@ -1,5 +1,6 @@
 //! A table's own bookkeeping. What outside readers make of it is tested in `tests/`.
 
+mod cluster;
 mod encoding;
 mod log;
 mod merging;
@@ -12,6 +13,7 @@ use arrow_cast::display::array_value_to_string;
 use millrace_core::{DatabaseId, Stamp, TableId};
 use millrace_decode::{Decoder, Format, Options, WriteMode};
 use millrace_schema::{Statement, Table};
+use millrace_storage::Place;
 use tempfile::TempDir;
 
 use crate::*;
@@ -39,7 +41,7 @@ struct Scene {
 impl Scene {
     fn new(definition: &str) -> Self {
         let (_root, table) = (tempfile::tempdir().unwrap(), table(1, definition));
-        let folder = TableFolder::new(_root.path().into());
+        let folder = TableFolder::new(Place::local(_root.path()));
         DeltaLog::create(&folder, &table).unwrap();
         Self { writer: DeltaTable::open(&folder, &table).unwrap(), table, folder, _root }
     }

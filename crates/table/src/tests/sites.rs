@@ -79,7 +79,7 @@ impl Edge {
             part.read(0..part.size, &mut bytes).unwrap();
             std::fs::write(inbox.path().join(staged_name(part.key)), bytes).unwrap();
         }
-        let (source, folder) = (Table::clone(table), TableFolder::new(inbox.path().into()));
+        let (source, folder) = (Table::clone(table), TableFolder::new(Place::local(inbox.path())));
         self.on_the_way =
             Some((Delivery { source, origin: origin(self.from), manifest, inbox: folder }, inbox));
     }

@@ -88,7 +88,9 @@ impl DeltaTable {
             self.tidy_tombstones(table, retention)?;
         }
         let oldest_needed = self.oldest_needed_version()?;
-        if let Some(vacuum) = self.sweep.take().map_or_else(
+        let orphans = self.orphans.take_if(|orphans| orphans.is_due());
+        let sweep = orphans.and_then(|orphans| self.log.plan_sweep(orphans));
+        if let Some(vacuum) = sweep.map_or_else(
             || self.log.plan_vacuum(retention, oldest_needed),
             |sweep| Ok(Some(sweep)),
         )? {
@@ -107,6 +109,7 @@ impl DeltaTable {
     /// Whether no chore can fall due before the next commit.
     pub fn is_at_rest(&self, table: &Table) -> bool {
         self.log.is_vacuumed()
+            && self.orphans.is_none()
             && self.sites.tombstones.is_empty()
             && table.spec.properties.live_partitions().is_none()
     }

@@ -74,7 +74,7 @@ impl<'a, D: Disk> Checkpoint<'a, D> {
 
     pub fn absorb_segment(&mut self, segment: SegmentId) -> Result<End, LogError> {
         self.archive.load(&segment.to_string())?;
-        if self.archive.buffer.len() == self.archive.segment_size {
+        if self.archive.buffer.len() == self.archive.segment_size && self.archive.disk.recycles() {
             self.whole_segments.push(segment);
         }
         read_groups(&self.archive.buffer, segment, |offset, records| {

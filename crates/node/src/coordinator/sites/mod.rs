@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::edge::Edge;
 use super::Coordinator;
 use crate::duplication::{DuplicationCommand, DuplicationSettings};
-use crate::records::{Record, Records};
-use crate::sink::{SinkError, remove_folder};
+use crate::entries::Kind;
+use crate::records::Record;
+use crate::sink::SinkError;
 
 const DELTA_ONLY: &str = "duplication needs Delta Lake tables";
 
@@ -24,12 +25,6 @@ pub(crate) struct StoredEdge {
     table_id: TableId,
     #[serde(flatten)]
     settings: DuplicationSettings,
-}
-
-impl crate::context::Context {
-    pub fn duplication_records(&self) -> Records {
-        Records(self.config.data_dir.join("duplications"))
-    }
 }
 
 impl Coordinator {
@@ -71,7 +66,7 @@ impl Coordinator {
 
     async fn store_duplication(&self, edge: &Edge, is_paused: bool) -> Result<(), SinkError> {
         let (records, name, mut record) = (
-            self.context.duplication_records(),
+            self.context.records(Kind::Duplications),
             edge.name.clone(),
             Record::new(edge.stored.clone()),
         );
@@ -105,7 +100,7 @@ impl Coordinator {
             )
             .into());
         }
-        publisher.with_delta(|_, _| Ok(())).await?.ok_or(DELTA_ONLY)?;
+        self.context.has_delta_sink.then_some(()).ok_or(DELTA_ONLY)?;
         let edge = Edge::new(
             name.clone(),
             StoredEdge { table_id: publisher.id, settings },
@@ -120,7 +115,7 @@ impl Coordinator {
 
     async fn remove_duplication(self: &Rc<Self>, edge: Rc<Edge>) -> Result<(), SinkError> {
         let was_running = edge.stop().await;
-        let (records, name) = (self.context.duplication_records(), edge.name.clone());
+        let (records, name) = (self.context.records(Kind::Duplications), edge.name.clone());
         let removal = async {
             // The other way round, a crash could leave a hold that nothing ends.
             if let Some((publisher, name)) =
@@ -129,12 +124,7 @@ impl Coordinator {
                 publisher.with_delta(move |delta, _| delta.unpin(&name)).await?;
                 publisher.wake_upkeep();
             }
-            self.context
-                .pool
-                .run(move || {
-                    records.remove(&name).map(|()| drop(remove_folder(&records.folder(&name))))
-                })
-                .await?;
+            self.context.pool.run(move || records.remove(&name)).await?;
             Ok(())
         };
         let outcome = removal.await;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use millrace_core::Origin;
 use millrace_schema::{Table, Twin, check_column_name, check_name};
+use millrace_storage::Place;
 use millrace_table::{Delivery, TableFolder};
 
 use super::DELTA_ONLY;
@@ -13,7 +14,6 @@ use crate::coordinator::publisher::Publisher;
 use crate::coordinator::publishing::MERGE_TURN_LENGTH_MAX;
 use crate::coordinator::{Coordinator, SqlOutput};
 use crate::duplication::{Inboxes, Letter, Receipt};
-use crate::runtime::spawn;
 use crate::sink::{SinkError, as_delta};
 
 /// They become paths.
@@ -42,7 +42,7 @@ impl Coordinator {
             .map_err(|error| format!("its table {name} cannot follow this one: {error}"))?;
         let inboxes = Inboxes::new(&self.context.config.data_dir);
         if let Some(manifest) = manifest {
-            let inbox = TableFolder::new(inboxes.path(origin));
+            let inbox = TableFolder::new(Place::local(inboxes.path(origin)));
             self.deliver(
                 &publisher,
                 Delivery { source: Arc::unwrap_or_clone(source), origin, manifest, inbox },
@@ -118,10 +118,7 @@ impl Coordinator {
             // Writes that are published later get versions above the shipment's.
             self.close_batch(publisher).await?;
         }
-        let (here, buckets) = (
-            self.origin_of(&publisher.table()),
-            publisher.epoch().buckets.min(self.context.slots.shards()),
-        );
+        let (here, buckets) = (self.origin_of(&publisher.table()), publisher.buckets());
         let inboxes = Inboxes::new(&self.context.config.data_dir);
         let commit = publisher.with_committer(move |committer, table| {
             let delta = as_delta(committer).ok_or(DELTA_ONLY)?;
@@ -137,9 +134,7 @@ impl Coordinator {
             Ok(())
         });
         self.merge_turns.run(MERGE_TURN_LENGTH_MAX, commit).await?;
-        publisher.handle_committed(rows);
-        let publisher = publisher.clone();
-        spawn(async move { publisher.follow_commit().await });
+        publisher.handle_committed_apart(rows);
         Ok(())
     }
 }

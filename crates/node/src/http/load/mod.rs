@@ -77,6 +77,19 @@ impl LoadRequest {
         }
     }
 
+    /// Whether it takes what only the owner of a cluster has: a label, a transaction or keys.
+    pub fn needs_owner(&self, shard: &Shard) -> bool {
+        let writes_keys = |load: &Load| {
+            let spec = &load.definition.spec;
+            let dead_letters = spec.properties.dead_letter_table();
+            let dead_letters =
+                dead_letters.and_then(|name| shard.tables.by_name(&spec.name.database, name).ok());
+            spec.layout.is_keyed()
+                || dead_letters.is_some_and(|table| !table.definition().takes_blind_appends())
+        };
+        self.label.is_some() || self.load.as_ref().is_ok_and(writes_keys)
+    }
+
     async fn run(
         &self,
         shard: &Shard,
@@ -111,6 +124,7 @@ impl LoadRequest {
             outcome: &outcome,
             progress: &progress,
             error_url,
+            node: shard.context.role.node(),
             now: shard.now(),
         }
         .write(response);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use millrace_core::{GeneratedLabel, LabelScope, Stamp, TxnState};
+use millrace_core::{GeneratedLabel, LabelScope, NodeId, Stamp, TxnState};
 use serde::{Serialize, Serializer};
 
 use super::{LoadRequest, Mode};
@@ -110,6 +110,7 @@ pub(super) struct Reply<'a> {
     pub outcome: &'a Result<Receipt, Refusal>,
     pub progress: &'a Progress,
     pub error_url: Option<String>,
+    pub node: Option<NodeId>,
     pub now: Stamp,
 }
 
@@ -157,7 +158,12 @@ impl Reply<'_> {
             return Label::Given("");
         };
         let stamp = if scope == LabelScope::Request { receipt.stamp } else { receipt.txn_opened };
-        Label::Generated(GeneratedLabel { scope, table: load.table.id.tag(), stamp })
+        Label::Generated(GeneratedLabel {
+            scope,
+            table: load.table.id.tag(),
+            stamp,
+            node: self.node,
+        })
     }
 
     fn own_label(&self) -> Label<'_> {

@@ -1,0 +1,95 @@
+//! How a shard finds the node that a request is for.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use glommio::net::TcpStream;
+use millrace_core::{GeneratedLabel, NodeId};
+
+use super::{Membership, TICK};
+use crate::runtime::{sleep, socket, within};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each forwarded request looks so often whether it is still worth waiting for.
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    OwnerHttp,
+    OwnerNative,
+    Node(NodeId),
+}
+
+/// Where a target is for now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Route {
+    target: Target,
+    address: SocketAddr,
+    /// Of the owner at the time.
+    appointment: u64,
+}
+
+impl Membership {
+    /// After this process has stood still, waits until it has caught up with its cluster.
+    pub async fn await_current(&self) {
+        while !self.is_current() {
+            Box::pin(sleep(TICK / 10)).await;
+        }
+    }
+
+    /// Who knows the state of a label. `None` is this node.
+    pub fn keeper_of(&self, label: &str) -> Option<Target> {
+        match GeneratedLabel::parse(label).and_then(|label| label.node) {
+            Some(node) if node == self.id => None,
+            Some(node) if self.route(Target::Node(node)).is_some() => Some(Target::Node(node)),
+            _ => Some(Target::OwnerHttp),
+        }
+    }
+
+    /// `None` if it takes no requests just now.
+    pub fn route(&self, target: Target) -> Option<Route> {
+        let state = self.state();
+        let (address, appointment) = match target {
+            Target::OwnerHttp => state.doors.map(|doors| (doors.http, doors.appointment))?,
+            Target::OwnerNative => state.doors.map(|doors| (doors.native, doors.appointment))?,
+            Target::Node(id) => (
+                state
+                    .view
+                    .nodes
+                    .iter()
+                    .find(|node| node.id == id && node.is_present)?
+                    .report
+                    .http?,
+                0,
+            ),
+        };
+        Some(Route { target, address, appointment })
+    }
+
+    /// Waits through a change of owners, for `patience` at most.
+    pub async fn reach(&self, target: Target, patience: Duration) -> Option<(TcpStream, Route)> {
+        let connect = async {
+            loop {
+                if let Some(route) = self.route(target)
+                    && let Ok(stream) = socket::connect(route.address, CONNECT_TIMEOUT).await
+                {
+                    return (stream, route);
+                }
+                sleep(TICK).await;
+            }
+        };
+        within(patience.max(CONNECT_TIMEOUT), connect).await
+    }
+
+    /// Ends when no answer is to be expected by this route any more. An owner that is handing over
+    /// has no route, but still answers.
+    pub async fn until_moved(&self, route: Route) {
+        let stays = || match route.target {
+            Target::Node(_) => self.route(route.target) == Some(route),
+            _ => self.state().view.owner.is_some_and(|owner| owner.number == route.appointment),
+        };
+        while stays() {
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+}

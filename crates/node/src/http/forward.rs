@@ -1,0 +1,197 @@
+//! Passes a request on to the node of the cluster that can answer it, and its reply back.
+//!
+//! Nothing is sent twice. If the other node is lost meanwhile, the outcome is unknown, and the
+//! client's connection ends without a reply, as it would if it had been to that node.
+
+use std::io::{self, ErrorKind, Write};
+
+use futures_lite::future::{or, poll_once};
+
+use super::body::Body;
+use super::connection::Connection;
+use super::head::{Framing, Head};
+use super::response::{Response, Status};
+use crate::cluster::{Membership, Route, Target};
+use crate::load::{BodySource, Refusal};
+use crate::shard::Shard;
+
+const PIECE_SIZE: usize = 128 << 10;
+/// A body of this size fits in what the budget allows each connection.
+const SMALL_BODY_SIZE: usize = 2 << 10;
+const REPLY_SIZE_MAX: usize = 256 << 20;
+/// These say how a request crosses one connection.
+const HOP_HEADERS: [&str; 4] = ["connection", "content-length", "expect", "transfer-encoding"];
+
+pub(super) struct Forward {
+    target: Target,
+    /// Without the headers for its body, and the empty line.
+    head: Vec<u8>,
+}
+
+/// A client's own connection to another node, kept for its next request.
+pub(super) struct Upstream(Box<(Connection, Route)>);
+
+enum Failure {
+    /// The other node has not had the whole request.
+    Refused(Refusal),
+    Unknown,
+}
+
+impl From<io::Error> for Failure {
+    fn from(_: io::Error) -> Self {
+        Self::Unknown
+    }
+}
+
+impl Forward {
+    pub fn new(target: Target, request: &Head<'_>) -> Self {
+        let method = if request.method == "HEAD" { "GET" } else { request.method };
+        let mut head =
+            format!("{method} {}?{} HTTP/1.1\r\n", request.path, request.query).into_bytes();
+        for header in request.headers {
+            if !HOP_HEADERS.iter().any(|name| name.eq_ignore_ascii_case(header.name)) {
+                head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+            }
+        }
+        Self { target, head }
+    }
+
+    /// Returns false if the outcome is unknown.
+    pub async fn answer(
+        self,
+        shard: &Shard,
+        upstream: &mut Option<Upstream>,
+        body: &mut Body<'_>,
+        response: &mut Response,
+    ) -> bool {
+        let membership = shard.context.role.membership().expect("only a cluster's node forwards");
+        let Some(mut link) = self.connect(shard, membership, upstream.take()).await else {
+            let cause = "nothing was done: the node that this is for does not serve just now";
+            response.fail(Status::Unavailable, cause);
+            return true;
+        };
+        let (connection, route) = &mut *link.0;
+        let moved = async {
+            membership.until_moved(*route).await;
+            Err(Failure::Unknown)
+        };
+        match or(self.exchange(shard, connection, body, response), moved).await {
+            Ok(goes_on) => *upstream = goes_on.then_some(link),
+            Err(Failure::Refused(Refusal::Invalid(cause))) => {
+                response.fail(Status::BadRequest, &cause)
+            }
+            Err(Failure::Refused(refusal)) => {
+                response.fail(Status::Unavailable, &refusal.to_string())
+            }
+            Err(Failure::Unknown) => return false,
+        }
+        true
+    }
+
+    async fn connect(
+        &self,
+        shard: &Shard,
+        membership: &Membership,
+        kept: Option<Upstream>,
+    ) -> Option<Upstream> {
+        if let Some(mut kept) = kept.filter(|kept| Some(kept.0.1) == membership.route(self.target))
+            && poll_once(kept.0.0.receive(true)).await.is_none()
+        {
+            return Some(kept);
+        }
+        let (stream, route) = membership.reach(self.target, shard.admission_wait()).await?;
+        Some(Upstream(Box::new((Connection::new(stream), route))))
+    }
+
+    /// Returns whether the connection can take another request.
+    async fn exchange(
+        self,
+        shard: &Shard,
+        connection: &mut Connection,
+        body: &mut Body<'_>,
+        response: &mut Response,
+    ) -> Result<bool, Failure> {
+        let mut unsent = self.head;
+        match body.size() {
+            Some(size) => write!(unsent, "Content-Length: {size}\r\n")?,
+            None => unsent.extend(b"Transfer-Encoding: chunked\r\n"),
+        }
+        if body.owes_continue() {
+            // The client is spared a body that its head rules out.
+            unsent.extend(b"Expect: 100-continue\r\n\r\n");
+            connection.write(&std::mem::take(&mut unsent)).await?;
+            if let Some(goes_on) = read_reply(connection, response).await? {
+                return Ok(goes_on && body.size() == Some(0));
+            }
+        } else {
+            unsent.extend(b"\r\n");
+        }
+        match send_body(shard, connection, unsent, body).await {
+            Err(Failure::Refused(refusal)) => Err(Failure::Refused(refusal)),
+            // A refusal may have come before the end of the body.
+            _ => read_reply(connection, response).await?.ok_or(Failure::Unknown),
+        }
+    }
+}
+
+async fn send_body(
+    shard: &Shard,
+    connection: &mut Connection,
+    mut unsent: Vec<u8>,
+    body: &mut Body<'_>,
+) -> Result<(), Failure> {
+    let (is_chunked, size) = (body.size().is_none(), body.size().unwrap_or(u64::MAX));
+    let piece_size = size.clamp(1, PIECE_SIZE as u64) as usize;
+    let _memory = match piece_size > SMALL_BODY_SIZE {
+        true => Some(shard.lease_for_no_table(2 * piece_size).await.map_err(Failure::Refused)?),
+        false => None,
+    };
+    let mut piece = vec![0; piece_size];
+    loop {
+        let count = body.read(&mut piece).await.map_err(Failure::Refused)?;
+        if is_chunked {
+            write!(unsent, "{count:x}\r\n")?;
+        }
+        unsent.extend_from_slice(&piece[..count]);
+        unsent.extend_from_slice(if is_chunked { b"\r\n" } else { b"" });
+        connection.write(&unsent).await?;
+        if count == 0 {
+            return Ok(());
+        }
+        unsent.clear();
+        glommio::yield_if_needed().await;
+    }
+}
+
+/// `None` if it only says to continue. Otherwise, whether the connection stays open.
+async fn read_reply(
+    connection: &mut Connection,
+    response: &mut Response,
+) -> Result<Option<bool>, Failure> {
+    let (code, framing) = loop {
+        if let Some((size, code, framing)) = parse_reply(connection.buffered())? {
+            connection.consume(size);
+            break (code, framing);
+        } else if !connection.receive(true).await? {
+            return Err(Failure::Unknown);
+        }
+    };
+    if code == 100 {
+        return Ok(None);
+    }
+    let json = Body::new(connection, &framing).read_to_end(REPLY_SIZE_MAX).await;
+    response.relay(code, json.map_err(|_| Failure::Unknown)?);
+    Ok(Some(framing.keeps_alive))
+}
+
+/// The size of its head, and what that says. `None` if more has to come.
+fn parse_reply(bytes: &[u8]) -> io::Result<Option<(usize, u16, Framing)>> {
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let mut reply = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(size) = reply.parse(bytes).map_err(io::Error::other)? else {
+        return Ok(None);
+    };
+    let head = Head { method: "", path: "", query: "", headers: reply.headers };
+    let framing = head.framing(false).map_err(|_| ErrorKind::InvalidData)?;
+    Ok(Some((size, reply.code.unwrap_or_default(), framing)))
+}

@@ -1,0 +1,92 @@
+//! HTTP for `object_store`, by a client that blocks.
+//!
+//! Every caller has a thread to itself, so an asynchronous client would gain nothing, and the
+//! library's own takes minutes to build.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use ureq::Agent;
+use ureq::config::ConfigBuilder;
+use ureq::http::{Method, Request};
+use ureq::tls::{Certificate, TlsConfig};
+use ureq::typestate::AgentScope;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const SILENCE_MAX: Duration = Duration::from_secs(15);
+const IDLE_CONNECTIONS_MAX: usize = 64;
+
+/// The start of an HTTP client that trusts the authorities in this file or, without one, the public
+/// ones. It returns every status as it is.
+pub fn http_agent(authority: Option<&Path>) -> io::Result<ConfigBuilder<AgentScope>> {
+    #[expect(deprecated, reason = "the other provider takes minutes to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
+    if let Some(path) = authority {
+        let all =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let all = all.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        tls = tls.root_certs(all.iter().map(|each| Certificate::from_der(each).to_owned()).into());
+    }
+    Ok(Agent::config_builder().tls_config(tls.build()).http_status_as_error(false).max_redirects(0))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Transport(Agent);
+
+impl Transport {
+    pub fn new() -> io::Result<Self> {
+        let config = http_agent(std::env::var_os("AWS_CA_BUNDLE").as_ref().map(Path::new))?
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_per_read(Some(SILENCE_MAX))
+            .timeout_per_write(Some(SILENCE_MAX))
+            .max_idle_connections(IDLE_CONNECTIONS_MAX)
+            .max_idle_connections_per_host(IDLE_CONNECTIONS_MAX);
+        Ok(Self(config.build().into()))
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+/// The kind decides whether the library may send the request again.
+fn classify(error: ureq::Error) -> HttpError {
+    let kind = match &error {
+        ureq::Error::Io(cause) => match cause.kind() {
+            ErrorKind::ConnectionRefused => HttpErrorKind::Connect,
+            // A certificate that is not trusted.
+            ErrorKind::InvalidData => HttpErrorKind::Unknown,
+            _ => HttpErrorKind::Interrupted,
+        },
+        ureq::Error::HostNotFound | ureq::Error::ConnectionFailed => HttpErrorKind::Connect,
+        ureq::Error::Timeout(_) => HttpErrorKind::Timeout,
+        _ => HttpErrorKind::Unknown,
+    };
+    HttpError::new(kind, error)
+}
+
+#[async_trait::async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let response = match head.method {
+            Method::PUT | Method::POST => self.0.run(Request::from_parts(head, &body[..])),
+            _ => self.0.run(Request::from_parts(head, ())),
+        };
+        let (head, mut body) = response.map_err(classify)?.into_parts();
+        let body = body.with_config().limit(u64::MAX).read_to_vec().map_err(classify)?;
+        Ok(HttpResponse::from_parts(head, body.into()))
+    }
+}
