@@ -14,6 +14,7 @@ import replica
 import servers
 import shapes
 import small_writes
+import waiters
 from figures import Figures
 
 PARTS = [
@@ -26,6 +27,7 @@ PARTS = [
     "commits",
     "replica",
     "duplication",
+    "waiters",
     "large",
     "overload",
     "idle",
@@ -75,6 +77,9 @@ def main() -> None:
             replica.measure(figures, set_up, arguments.rounds, arguments.seconds)
     elif arguments.part == "duplication":
         duplication.measure(figures, arguments.rounds, arguments.seconds)
+    elif arguments.part == "waiters":
+        for _ in range(arguments.rounds):
+            waiters.measure_round(figures, arguments.seconds)
     elif arguments.part == "large":
         for _ in range(arguments.rounds):
             footprint.measure_large_body(figures, arguments.seconds)

@@ -1,5 +1,6 @@
 """Several nodes as one, while nothing fails or one thing at a time does."""
 
+import contextlib
 import json
 import random
 import shutil
@@ -10,8 +11,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clusters import Cluster
-from harness import ASYNC, BINARY, JSON, ROOT, SYNC, json_lines, millrace, wait_until
+from harness import (
+    ASYNC,
+    AUTH,
+    BINARY,
+    JSON,
+    ROOT,
+    SYNC,
+    json_lines,
+    millrace,
+    raw_load,
+    read_reply,
+    wait_until,
+)
 from native import Connection, Driver
+from proxy import Proxy
 from readers import agreed_rows, commits, data_files
 from replicas import Pair
 from sites import Sites
@@ -338,3 +352,53 @@ def test_the_script_for_trying_a_cluster(etcd, store, tmp_path):
             assert status["tables"][0]["location"].startswith("s3://")
         finally:
             script.terminate()
+
+
+def test_an_owner_that_is_cut_off_from_the_leader_leaves_its_successor_alone(cluster):
+    cluster.add_coordinator("lease_ms = 1000")
+    with Proxy(int(cluster.coordinators[0].address.split(":")[1])) as link:
+        (owner := cluster.add_node()).options = ["--coordinator", link.address]
+        owner.restart().create("d.k", "(id INT PRIMARY KEY)")
+        other = cluster.add_node().restart()
+        link.cut()
+        cluster.owner([other])
+        for n in range(30):
+            other.must_load("d.k", [{"id": n}], **ASYNC)
+            time.sleep(0.1)
+        assert len(list(cluster.warehouse.glob(".millrace/owners/*"))) == 2
+
+
+def test_a_node_that_has_stood_still_serves_nothing_by_its_old_catalog(cluster):
+    cluster.start(leading="lease_ms = 1000")
+    owner = cluster.owner()
+    [other] = (node for node in cluster.nodes if node is not owner)
+    owner.create("d.t", "(id INT)")
+    other.freeze()
+    owner.sql("DROP TABLE d.t; CREATE TABLE d.t (id INT)")
+    cluster.coordinators[0].kill()
+    other.thaw()
+    assert other.ingest("d.t", [{"id": 1}])[0] == 503
+    cluster.coordinators[0].start()
+    other.must_load("d.t", "2")
+    assert ids(cluster) == [2]
+
+
+def test_hundreds_of_loads_that_need_new_columns_at_once_all_get_them(cluster):
+    [node] = cluster.start(1)
+    for table in range(4):
+        node.create(f"d.t{table}", "(id INT)")
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(node.socket()) for _ in range(600)]
+        for at, socket in enumerate(sockets):
+            socket.sendall(raw_load(f"d.t{at % 4}", b'{"other":1}', **ASYNC))
+        assert {read_reply(socket)["Status"] for socket in sockets} == {"Success"}
+
+
+def test_a_forwarded_load_that_breaks_off_aborts_its_transaction(cluster):
+    [node] = cluster.start(1)
+    node.create("d.t", "(id INT)")
+    node.transact("begin", "d.t", "l")
+    node.transact("load", "d.t", "l", "1")
+    headers = {**AUTH, "db": "d", "table": "t", "label": "l", "Transfer-Encoding": "chunked"}
+    assert node.request("PUT", "/api/transaction/load", "no chunk\r\n", headers)[0].status == 400
+    assert node.load_state("d", "l") == "ABORTED"

@@ -8,12 +8,14 @@ import socket
 import threading
 import time
 
+import frames
 import native
 import polars as pl
 import pyarrow as pa
 import pytest
+from frames import frame, header, message
 from harness import wait_until
-from native import Connection, Driver, frame, header, message, write_frame
+from native import Connection, Driver, write_frame
 from polars.testing import assert_frame_equal
 from readers import READERS, column, commits, with_polars
 
@@ -56,7 +58,7 @@ def test_a_visible_write_is_in_the_table_and_holds_up_no_durable_one(node):
         connection.send(write_frame(2, "db.t", ids(2), ack=1) + write_frame(3, "db.t", ids(3, 4)))
         first, second = connection.receive(), connection.receive()
         assert (first.sequence, first.rows, second.sequence, second.rows) == (3, 2, 2, 1)
-        assert second.phase == native.VISIBLE_PHASE and column(path, "id") == [1, 2, 3, 4]
+        assert second.phase == frames.VISIBLE_PHASE and column(path, "id") == [1, 2, 3, 4]
 
 
 def test_a_resend_loads_once_after_a_reconnect_and_after_restarts(node, table):

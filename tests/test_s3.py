@@ -78,12 +78,13 @@ def test_tables_of_every_kind_live_on_s3_and_are_kept_healthy(on_s3, store, gate
     node = on_s3.start(config="upkeep.retention_seconds = 2\nbatch.interval_ms = 0")
     assert rows_on_s3(store, node.create("d.größe", "(id INT)")) == []
     keyed = node.create("d.k", "(id INT PRIMARY KEY, v INT, w INT)")
-    appends = node.create("d.t", "(id INT, v STRING)")
+    # The S3 library looks for this word in replies, some of which repeat the table's name.
+    appends = node.create("d.SlowDown", "(id INT, v STRING)")
     draw = random.Random(0).randbytes
     large = [(n, draw(500).hex()) for n in range(28_000)]
-    node.must_load("d.t", "\n".join(f"{n}\t{v}" for n, v in large))
+    node.must_load("d.SlowDown", "\n".join(f"{n}\t{v}" for n, v in large))
     assert sum("partNumber" in path for _, path in gateway.requests) >= 2
-    node.sql("DELETE FROM d.t WHERE id >= 27000")
+    node.sql("DELETE FROM d.SlowDown WHERE id >= 27000")
     node.must_load("d.k", [{"id": n, "v": 0, "w": n} for n in range(5000)], **JSON)
     for round in range(1, 25):
         updates = [{"id": n, "v": round} for n in range(0, 2000, 2)]
@@ -97,9 +98,9 @@ def test_tables_of_every_kind_live_on_s3_and_are_kept_healthy(on_s3, store, gate
     assert rows_on_s3(store, appends) == sorted(large[:27_000], key=repr)
     wait_until(lambda: len([*DeltaTable(keyed, storage_options=store.settings).history()]) < 3)
     assert "(1 of 4999 rows)" in node.run("scan", "d.k", "--limit", 1, env=store.settings).stdout
-    assert "cannot be renamed" in node.try_sql("ALTER TABLE d.t RENAME u")["Message"]
-    node.sql("DROP TABLE d.t")
-    assert rows_on_s3(store, node.create("d.t", "(id INT)")) == []
+    assert "cannot be renamed" in node.try_sql("ALTER TABLE d.SlowDown RENAME u")["Message"]
+    node.sql("DROP TABLE d.SlowDown")
+    assert rows_on_s3(store, node.create("d.SlowDown", "(id INT)")) == []
 
 
 def test_the_default_interval_is_a_second(on_s3):

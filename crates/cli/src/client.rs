@@ -1,6 +1,6 @@
 //! Calls to a node's HTTP API.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -153,8 +153,17 @@ impl Client {
         &self,
         response: Result<Response<Body>, ureq::Error>,
     ) -> anyhow::Result<T> {
-        let mut response =
-            response.with_context(|| format!("cannot reach a Millrace node at {}", self.url))?;
+        let mut response = response.map_err(|error| {
+            let is_cut =
+                |kind| matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
+            let cause = match &error {
+                ureq::Error::Io(cause) if is_cut(cause.kind()) => {
+                    format!("{} gave no answer, so the outcome is unknown", self.url)
+                }
+                _ => format!("cannot reach a Millrace node at {}", self.url),
+            };
+            anyhow::Error::new(error).context(cause)
+        })?;
         let text = response.body_mut().with_config().limit(REPLY_SIZE_MAX).read_to_string()?;
         if !response.status().is_success() {
             bail!("{} answered {}: {:.500}", self.url, response.status(), text.trim());

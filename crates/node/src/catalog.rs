@@ -117,7 +117,8 @@ impl CatalogStore {
         self.put(&Entry::Doomed(table.clone()))?;
         let created =
             self.tables.create(table).and_then(|()| Ok(self.put(&Entry::Table(table.clone()))?));
-        if created.is_err() {
+        // An entry whose put has failed may be stored all the same, and the table be in use.
+        if created.is_err() && self.put(&Entry::Doomed(table.clone())).is_ok() {
             let _ = self.destroy_table(table);
         }
         created

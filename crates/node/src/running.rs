@@ -200,11 +200,12 @@ impl Running {
         self.cluster_threads.iter_mut().for_each(MemberThreads::hand_over_ownership);
         self.acceptors.iter().for_each(|(acceptor, _)| acceptor.stop());
         self.ask_shards(ToShard::Drain)?;
+        let drained_at = self.context.clock.now();
         self.context.replicas.stop();
         self.flush()?;
         self.ask_shards(ToShard::AwaitIdle)?;
         self.end_shards_and_keeper(true);
-        self.cluster_threads.iter().for_each(|threads| threads.leave(&self.context));
+        self.cluster_threads.iter().for_each(|threads| threads.leave(&self.context, drained_at));
         self.alarms.try_iter().collect()
     }
 

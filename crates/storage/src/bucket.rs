@@ -19,9 +19,12 @@ use crate::{Description, Listed, PutError};
 /// A request is tried again for this long. After that it is its table that tries again.
 const PATIENCE: Duration = Duration::from_secs(20);
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(500);
+const REMOVALS_PER_REQUEST: usize = 1000;
 
 pub(crate) struct Bucket {
     pub store: AmazonS3,
+    /// Never repeats a request, so that a refusal is known to be the answer to the only one.
+    once: AmazonS3,
     /// `s3://name`
     url: PathBuf,
     pub scratch: PathBuf,
@@ -57,12 +60,14 @@ impl Bucket {
             io::Error::other(format!("{url} is neither a folder nor s3://bucket/prefix"))
         })?;
         let backoff = BackoffConfig { max_backoff: RETRY_PAUSE_MAX, ..BackoffConfig::default() };
-        let store = AmazonS3Builder::from_env()
+        let builder = AmazonS3Builder::from_env()
             .with_bucket_name(name)
-            .with_http_connector(Transport::new()?)
-            .with_retry(RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: PATIENCE })
-            .build()?;
-        Ok(Self { store, url: format!("s3://{name}").into(), scratch: scratch.into() })
+            .with_http_connector(Transport::new()?);
+        let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: PATIENCE };
+        let store = builder.clone().with_retry(retry.clone()).build()?;
+        let once = builder.with_credentials(store.credentials().clone());
+        let once = once.with_retry(RetryConfig { max_retries: 0, ..retry }).build()?;
+        Ok(Self { store, once, url: format!("s3://{name}").into(), scratch: scratch.into() })
     }
 
     pub fn key(&self, path: &Path) -> io::Result<Key> {
@@ -114,7 +119,7 @@ impl Bucket {
     pub fn put_new(&self, path: &Path, contents: Bytes) -> Result<(), PutError> {
         let (key, started, mut is_first) = (self.key(path)?, Instant::now(), true);
         loop {
-            let put = self.store.put_opts(&key, contents.clone().into(), PutMode::Create.into());
+            let put = self.once.put_opts(&key, contents.clone().into(), PutMode::Create.into());
             let error = match block_on(async { Ok(put.await) })? {
                 Ok(_) => return Ok(()),
                 Err(Error::AlreadyExists { .. }) => match self.get(path, None) {
@@ -146,9 +151,11 @@ impl Bucket {
         self.remove_keys(paths.map(|path| self.key(&path)).collect::<Result<_, _>>()?)
     }
 
-    pub fn remove_all(&self, folder: &Path) -> io::Result<()> {
-        let objects = self.list_all(&self.key(folder)?)?;
-        self.remove_keys(objects.into_iter().map(|object| object.location).collect())
+    pub fn remove_all(&self, folder: &Path, check: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
+        self.list_all(&self.key(folder)?)?.chunks(REMOVALS_PER_REQUEST).try_for_each(|objects| {
+            check()?;
+            self.remove_keys(objects.iter().map(|object| object.location.clone()).collect())
+        })
     }
 
     fn remove_keys(&self, keys: Vec<Key>) -> io::Result<()> {

@@ -195,6 +195,8 @@ impl Place {
     /// Fails unless [`Self::put_new`] can be trusted in this folder.
     pub fn check_conditional_puts(&self) -> io::Result<()> {
         let probe = self.join(format!(".millrace-probe-{}", Uuid::new_v4()));
+        // A wrong region or token shows at once here, while a put would be tried again.
+        probe.exists().map_err(|error| self.name_in(error))?;
         probe.put_new(b"first".into()).map_err(|error| self.name_in(error))?;
         let second = probe.put_new(b"second".into());
         let _ = probe.remove();
@@ -234,9 +236,15 @@ impl Place {
 
     /// Removes a folder with all that is in it, if it is there.
     pub fn remove_folder(&self) -> io::Result<()> {
+        self.remove_folder_if(&|| Ok(()))
+    }
+
+    /// The same, for as long as `check` passes. In a bucket, no file that came after that is touched,
+    /// unless it has taken another's name.
+    pub fn remove_folder_if(&self, check: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
         match &self.bucket {
-            Some(bucket) => bucket.remove_all(&self.path),
-            None => if_there(fs::remove_dir_all(&self.path)).map(drop),
+            Some(bucket) => bucket.remove_all(&self.path, check),
+            None => check().and_then(|()| if_there(fs::remove_dir_all(&self.path))).map(drop),
         }
         .map_err(|error| self.name_in(error))
     }

@@ -40,17 +40,27 @@ pub fn http_agent(authority: Option<&Path>) -> io::Result<ConfigBuilder<AgentSco
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Transport(Agent);
+pub(crate) struct Transport {
+    /// Goes by `HTTPS_PROXY`.
+    secure: Agent,
+    /// Does not: such a store, or source of credentials, is near.
+    plain: Agent,
+}
 
 impl Transport {
     pub fn new() -> io::Result<Self> {
-        let config = http_agent(std::env::var_os("AWS_CA_BUNDLE").as_ref().map(Path::new))?
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_read(Some(SILENCE_MAX))
-            .timeout_per_write(Some(SILENCE_MAX))
-            .max_idle_connections(IDLE_CONNECTIONS_MAX)
-            .max_idle_connections_per_host(IDLE_CONNECTIONS_MAX);
-        Ok(Self(config.build().into()))
+        let authority = std::env::var_os("AWS_CA_BUNDLE");
+        let config = || {
+            Ok::<_, io::Error>(
+                http_agent(authority.as_ref().map(Path::new))?
+                    .timeout_connect(Some(CONNECT_TIMEOUT))
+                    .timeout_per_read(Some(SILENCE_MAX))
+                    .timeout_per_write(Some(SILENCE_MAX))
+                    .max_idle_connections(IDLE_CONNECTIONS_MAX)
+                    .max_idle_connections_per_host(IDLE_CONNECTIONS_MAX),
+            )
+        };
+        Ok(Self { secure: config()?.build().into(), plain: config()?.proxy(None).build().into() })
     }
 }
 
@@ -76,17 +86,33 @@ fn classify(error: ureq::Error) -> HttpError {
     HttpError::new(kind, error)
 }
 
+/// The library takes a reply for an error if it has one of these words anywhere, and those to POST
+/// repeat the names of objects.
+fn without_false_errors(reply: Vec<u8>) -> Vec<u8> {
+    match str::from_utf8(&reply) {
+        Ok(text) if text.contains("<Key>") && !text.contains("<Error>") => {
+            text.replace("InternalError", "internalerror").replace("SlowDown", "slowdown").into()
+        }
+        _ => reply,
+    }
+}
+
 #[async_trait::async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
+        let agent = if head.uri.scheme_str() == Some("https") { &self.secure } else { &self.plain };
+        let is_post = head.method == Method::POST;
         let response = match head.method {
-            Method::PUT | Method::POST => self.0.run(Request::from_parts(head, &body[..])),
-            _ => self.0.run(Request::from_parts(head, ())),
+            Method::PUT | Method::POST => agent.run(Request::from_parts(head, &body[..])),
+            _ => agent.run(Request::from_parts(head, ())),
         };
         let (head, mut body) = response.map_err(classify)?.into_parts();
         let body = body.with_config().limit(u64::MAX).read_to_vec().map_err(classify)?;
-        Ok(HttpResponse::from_parts(head, body.into()))
+        Ok(HttpResponse::from_parts(
+            head,
+            if is_post { without_false_errors(body) } else { body }.into(),
+        ))
     }
 }

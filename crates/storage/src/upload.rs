@@ -100,9 +100,11 @@ impl Object {
         let Some((id, sent)) = parts else {
             return bucket.put(path, std::mem::take(unsent).into());
         };
-        block_on(async {
-            Ok(bucket.store.complete_multipart(&bucket.key(path)?, id, sent.clone()).await?)
-        })?;
+        let key = bucket.key(path)?;
+        let completed =
+            block_on(async { Ok(bucket.store.complete_multipart(&key, id, sent.clone()).await?) });
+        // If its reply was lost, the repeat has found no such upload.
+        completed.map(drop).or_else(|error| bucket.head(path).map(drop).map_err(|_| error))?;
         *parts = None;
         Ok(())
     }

@@ -25,7 +25,7 @@ const ENTRIES: &str = "entries/";
 /// For a call that is repeated soon anyway, and for one that is not.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 const LONG_WAIT: Duration = Duration::from_secs(10);
-const KEYS_PER_PAGE: usize = 1000;
+const KEYS_PER_PAGE: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Etcd {
@@ -46,6 +46,9 @@ fn decode(field: &Value) -> io::Result<String> {
 impl Etcd {
     /// `urls` have commas between them. A path after the first one names the cluster.
     pub fn new(urls: &str) -> Result<Self, NodeError> {
+        if urls.contains('@') {
+            return Err(NodeError::Config("etcd's users are not supported".into()));
+        }
         let parse = |url: &str| {
             let uri = url.trim().parse::<Uri>().ok()?;
             let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme))?;

@@ -179,7 +179,11 @@ impl Peer {
     }
 
     pub(super) fn ask(self: &Arc<Self>, request: &impl Serialize) -> Coming {
-        self.send_call(&Message::Cluster, &packed(request))
+        self.ask_packed(&packed(request))
+    }
+
+    pub(super) fn ask_packed(self: &Arc<Self>, request: &[u8]) -> Coming {
+        self.send_call(&Message::Cluster, request)
     }
 
     pub(super) fn greet(self: &Arc<Self>, node: NodeId) -> Coming {
@@ -197,7 +201,7 @@ impl Peer {
     }
 }
 
-fn packed(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn packed(value: &impl Serialize) -> Vec<u8> {
     pack(value).expect("it is plain data")
 }
 

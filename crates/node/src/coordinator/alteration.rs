@@ -195,16 +195,16 @@ impl Coordinator {
         seen: Arc<Table>,
         columns: Vec<Column>,
     ) -> Result<Arc<Table>, SinkError> {
-        if let Some(membership) = self.context.role.membership().cloned() {
-            return self.context.pool.run(move || membership.add_columns(seen, columns)).await;
-        }
-        let _turn = self.ddl_turns.take().await;
+        // A cluster's node has the owner add them, and follows that in a turn for DDL.
+        let membership = self.context.role.membership().cloned();
+        let _turn =
+            if membership.is_some() { &self.column_turns } else { &self.ddl_turns }.take().await;
         let publisher = self.table(seen.id).ok_or(TABLE_DROPPED)?;
         let (before, mut additions) = (publisher.table(), Vec::new());
         if before.oldest_compatible_version > seen.schema_version {
             return Err("the table was altered during the load; try again".into());
         }
-        for column in columns {
+        for column in columns.iter().cloned() {
             match before.spec.place_of(&column.name) {
                 Ok(place) if is_same_column(&before.spec.columns[place], &column) => {}
                 Ok(_) => {
@@ -226,6 +226,8 @@ impl Coordinator {
         }
         if additions.is_empty() {
             return Ok(before);
+        } else if let Some(membership) = membership {
+            return self.context.pool.run(move || membership.add_columns(seen, columns)).await;
         }
         // One more for `_extra`.
         let has_room = |table: &Table| {

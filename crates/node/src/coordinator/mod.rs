@@ -53,6 +53,8 @@ use crate::status::CoordinatorStatus;
 const HUNG_TABLE_WAIT: Duration = Duration::from_secs(30);
 
 const PLANNERS_MAX: usize = 4;
+/// Half of the side threads.
+const OFFERS_MAX: usize = 128;
 
 pub(crate) const TABLE_DROPPED: &str = "the table was dropped";
 
@@ -64,6 +66,9 @@ struct Coordinator {
     tables_by_tag: RefCell<HashMap<TableTag, Rc<Publisher>>>,
     /// Statements that change the catalog run one at a time.
     ddl_turns: Turns,
+    /// In a cluster, for what waits for the leader on a side thread.
+    column_turns: Turns,
+    offer_turns: Turns,
     /// For large batches, which each take memory.
     merge_turns: Turns,
     heavy_chores: HeavyChores,
@@ -89,6 +94,8 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         tables_by_name: RefCell::default(),
         tables_by_tag: RefCell::default(),
         ddl_turns: Turns::new(1),
+        column_turns: Turns::new(1),
+        offer_turns: Turns::new(OFFERS_MAX),
         merge_turns: Turns::new(context.memory.table_jobs),
         heavy_chores: HeavyChores::new(context.memory.table_jobs),
         planning_turns: Turns::new(PLANNERS_MAX),

@@ -126,6 +126,10 @@ impl Coordinator {
         };
         let is_heavy = is_spooled && changes.iter().map(cost).sum::<usize>() >= HEAVY_COST_MIN;
         let buckets = publisher.buckets();
+        let _turn = match self.context.role.membership() {
+            Some(_) => Some(self.offer_turns.take().await),
+            None => None,
+        };
         let commit = publisher.with_committer(move |committer, table| {
             store.commit(committer, table, position, buckets, &changes)
         });

@@ -81,8 +81,11 @@ impl Connection {
         interpret: impl Fn(&Head<'_>) -> T,
     ) -> io::Result<Option<Result<(T, Framing), Rejection>>> {
         loop {
-            if let Some(membership) = shard.context.role.membership() {
-                membership.await_current().await;
+            if let Some(membership) =
+                shard.context.role.membership().filter(|_| self.end > self.start)
+                && let Err(cause) = membership.await_current().await
+            {
+                return Ok(Some(Err((Status::Unavailable, cause.into()))));
             }
             if let Some(parsed) = self.parse_head(&interpret).transpose() {
                 return Ok(Some(parsed));
@@ -158,8 +161,12 @@ impl Connection {
         self.linger().await
     }
 
+    pub async fn end_writing(&mut self) -> io::Result<()> {
+        Ok(self.stream.shutdown(Shutdown::Write).await?)
+    }
+
     pub async fn linger(&mut self) -> io::Result<()> {
-        self.stream.shutdown(Shutdown::Write).await?;
+        self.end_writing().await?;
         socket::linger(&mut self.stream).await
     }
 }

@@ -6,6 +6,7 @@
 use std::io::{self, ErrorKind, Write};
 
 use futures_lite::future::{or, poll_once};
+use serde_json::json;
 
 use super::body::Body;
 use super::connection::Connection;
@@ -67,7 +68,7 @@ impl Forward {
         let membership = shard.context.role.membership().expect("only a cluster's node forwards");
         let Some(mut link) = self.connect(shard, membership, upstream.take()).await else {
             let cause = "nothing was done: the node that this is for does not serve just now";
-            response.fail(Status::Unavailable, cause);
+            refuse(response, &Refusal::Unavailable(cause.into()));
             return true;
         };
         let (connection, route) = &mut *link.0;
@@ -77,12 +78,7 @@ impl Forward {
         };
         match or(self.exchange(shard, connection, body, response), moved).await {
             Ok(goes_on) => *upstream = goes_on.then_some(link),
-            Err(Failure::Refused(Refusal::Invalid(cause))) => {
-                response.fail(Status::BadRequest, &cause)
-            }
-            Err(Failure::Refused(refusal)) => {
-                response.fail(Status::Unavailable, &refusal.to_string())
-            }
+            Err(Failure::Refused(refusal)) => refuse(response, &refusal),
             Err(Failure::Unknown) => return false,
         }
         true
@@ -126,18 +122,35 @@ impl Forward {
         } else {
             unsent.extend(b"\r\n");
         }
-        match send_body(shard, connection, unsent, body).await {
+        let sent = send_body(shard, connection, &mut unsent, body).await;
+        if let Err(Failure::Refused(_)) = sent {
+            // The other node must see a load that is cut off, since that aborts its transaction.
+            connection.write(&unsent).await?;
+            connection.end_writing().await?;
+        }
+        let goes_on = read_reply(connection, response).await?.ok_or(Failure::Unknown)?;
+        match sent {
             Err(Failure::Refused(refusal)) => Err(Failure::Refused(refusal)),
-            // A refusal may have come before the end of the body.
-            _ => read_reply(connection, response).await?.ok_or(Failure::Unknown),
+            sent => Ok(goes_on && sent.is_ok()),
         }
     }
+}
+
+/// In the shapes of all endpoints at once.
+fn refuse(response: &mut Response, refusal: &Refusal) {
+    let status =
+        if let Refusal::Invalid(_) = refusal { Status::BadRequest } else { Status::Unavailable };
+    let cause = refusal.to_string();
+    response.json(
+        status,
+        &json!({ "Status": "Fail", "Message": cause, "status": "FAILED", "msg": cause }),
+    );
 }
 
 async fn send_body(
     shard: &Shard,
     connection: &mut Connection,
-    mut unsent: Vec<u8>,
+    unsent: &mut Vec<u8>,
     body: &mut Body<'_>,
 ) -> Result<(), Failure> {
     let (is_chunked, size) = (body.size().is_none(), body.size().unwrap_or(u64::MAX));
@@ -146,7 +159,7 @@ async fn send_body(
         true => Some(shard.lease_for_no_table(2 * piece_size).await.map_err(Failure::Refused)?),
         false => None,
     };
-    let mut piece = vec![0; piece_size];
+    let (mut piece, mut sent) = (vec![0; piece_size], 0);
     loop {
         let count = body.read(&mut piece).await.map_err(Failure::Refused)?;
         if is_chunked {
@@ -154,11 +167,15 @@ async fn send_body(
         }
         unsent.extend_from_slice(&piece[..count]);
         unsent.extend_from_slice(if is_chunked { b"\r\n" } else { b"" });
-        connection.write(&unsent).await?;
-        if count == 0 {
-            return Ok(());
-        }
+        connection.write(unsent).await?;
         unsent.clear();
+        sent += count as u64;
+        if count == 0 || sent == size {
+            return Ok(());
+        } else if poll_once(connection.receive(true)).await.is_some() {
+            // It has refused the request already.
+            return Err(Failure::Unknown);
+        }
         glommio::yield_if_needed().await;
     }
 }

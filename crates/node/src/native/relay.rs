@@ -7,11 +7,13 @@ use std::io;
 
 use futures_lite::future::{or, pending};
 use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use glommio::net::TcpStream;
 use millrace_core::TableId;
+use millrace_protocol::{Fault, Message};
 
 use crate::cluster::{Membership, Target};
 use crate::runtime::socket;
-use crate::shard::Shard;
+use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 
 /// What the budget allows each connection, for either direction.
 const SMALL_BUFFER_SIZE: usize = 2 << 10;
@@ -19,14 +21,30 @@ const SMALL_BUFFER_SIZE: usize = 2 << 10;
 const LARGE_BUFFER_SIZE: usize = 64 << 10;
 
 pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: std::net::TcpStream) {
-    let Some(_seat) = shard.seat_connection().filter(|seat| seat.is_served) else { return };
-    membership.await_current().await;
-    let Some((owner, route)) = membership.reach(Target::OwnerNative, shard.admission_wait()).await
-    else {
-        return;
+    let (Some(seat), mut client) = (shard.seat_connection(), socket::adopt(stream)) else { return };
+    let reach = async {
+        seat.is_served.then_some(()).ok_or(TOO_MANY_CONNECTIONS)?;
+        membership.await_current().await?;
+        let found = membership.reach(Target::OwnerNative, shard.admission_wait()).await;
+        found.ok_or("the cluster's owner does not serve just now")
     };
+    match reach.await {
+        Ok((owner, route)) => {
+            or(join(shard, &mut client, owner), membership.until_moved(route)).await
+        }
+        Err(reason) => drop(
+            client.write_all(&Message::Refused { fault: Fault::TryAgain, reason }.encode()).await,
+        ),
+    }
+    if client.close().await.is_ok() {
+        let _ = socket::linger(&mut client).await;
+    }
+}
+
+/// Until the owner closes its side, or either fails.
+async fn join(shard: &Shard, client: &mut TcpStream, owner: TcpStream) {
     let memory = shard.frame_memory.try_lease(TableId::NONE, LARGE_BUFFER_SIZE);
-    let (from_client, to_client) = futures_lite::io::split(socket::adopt(stream));
+    let (from_client, to_client) = futures_lite::io::split(client);
     let (from_owner, mut to_owner) = futures_lite::io::split(owner);
     let requests = async {
         let size = memory.as_ref().map_or(SMALL_BUFFER_SIZE, |lease| lease.bytes());
@@ -35,11 +53,7 @@ pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: std
         to_owner.close().await?;
         pending().await
     };
-    let moved = async {
-        membership.until_moved(route).await;
-        Ok(())
-    };
-    let _ = or(or(requests, copy(from_owner, to_client, SMALL_BUFFER_SIZE)), moved).await;
+    let _ = or(requests, copy(from_owner, to_client, SMALL_BUFFER_SIZE)).await;
 }
 
 async fn copy(

@@ -89,7 +89,10 @@ impl Sink for DeltaSink {
             return Ok(());
         }
         let mut folder = self.place(table);
-        folder.remove_folder()?;
+        // After a deposed owner has stood still, the folder may be that of a new table.
+        folder.remove_folder_if(&|| {
+            self.role.ownership().map_or(Ok(()), |owner| owner.check_term())
+        })?;
         if !folder.is_remote() {
             // The database's folder goes with its last table; while it holds anything, this fails.
             let _ = std::fs::remove_dir(folder.parent().path());

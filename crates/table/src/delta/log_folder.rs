@@ -29,11 +29,6 @@ pub(super) struct Listing {
 }
 
 impl TableFolder {
-    /// Whether the log still has this version, and so any that has come after it.
-    pub(super) fn keeps(&self, version: u64) -> Result<bool, TableError> {
-        Ok(self.has(commit_name(version))? || self.has(checkpoint_name(version))?)
-    }
-
     pub(super) fn has(&self, name: String) -> Result<bool, TableError> {
         self.at(name, Place::exists)
     }

@@ -60,6 +60,8 @@ pub struct DeltaLog {
     /// With the changes that the next commit is to make.
     pub(crate) files: Files,
     version: u64,
+    /// Another program has left only the checkpoint of that version.
+    lacks_commit: bool,
     /// Of its writer, in a cluster.
     pub(crate) term: Option<Term>,
     protocol: Protocol,
@@ -123,6 +125,7 @@ impl DeltaLog {
         let replay = Replay::run(folder, checkpoint, version)?;
         Ok(Self {
             oldest_version: commits.first().copied().unwrap_or(version),
+            lacks_commit: !commits.contains(&version),
             checkpoints: checkpoints.into(),
             unchecked_since: (version > checkpoint.unwrap_or(0)).then(SystemTime::now),
             ..Self::replayed(folder, table, version, replay, &Files::default())?
@@ -150,6 +153,7 @@ impl DeltaLog {
             folder: folder.clone(),
             files: replay.take_files(folder, known)?,
             version,
+            lacks_commit: false,
             term: None,
             protocol,
             metadata,
@@ -263,7 +267,12 @@ impl DeltaLog {
     /// Whether no other program has committed since it was read.
     pub(crate) fn is_current(&self) -> Result<bool, TableError> {
         // If one has gone on and cleaned up, the next version is free but in the past.
-        Ok(!self.folder.has(commit_name(self.version + 1))? && self.folder.keeps(self.version)?)
+        Ok(!self.folder.has(commit_name(self.version + 1))? && self.is_kept()?)
+    }
+
+    /// Commits are removed in order, so while its own is there, so is any that came after it.
+    fn is_kept(&self) -> Result<bool, TableError> {
+        self.folder.has(if self.lacks_commit { checkpoint_name } else { commit_name }(self.version))
     }
 
     /// Makes one version of the changes to its files, the changes to `table`'s definition and the
@@ -317,7 +326,7 @@ impl DeltaLog {
         new_files: Vec<DataFile>,
     ) -> Result<bool, TableError> {
         let started = Instant::now();
-        if !self.folder.keeps(self.version)? {
+        if !self.is_kept()? {
             return Ok(false);
         }
         self.term.into_iter().for_each(|term| self.set_mark(term.app_id(), term.number()));
@@ -333,10 +342,10 @@ impl DeltaLog {
             return Ok(false);
         }
         // While this process stood still, others may have gone on and vacuumed that very version.
-        if started.elapsed() >= RETENTION_MIN && !self.folder.keeps(self.version).unwrap_or(false) {
+        if started.elapsed() >= RETENTION_MIN && !self.is_kept().unwrap_or(false) {
             return Err(TableError::InDoubt("a commit took long, and the log has moved on".into()));
         }
-        self.version += 1;
+        (self.version, self.lacks_commit) = (self.version + 1, false);
         self.unchecked_since.get_or_insert_with(SystemTime::now);
         self.folder.sync(LOG_FOLDER).map(|()| true)
     }

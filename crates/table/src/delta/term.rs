@@ -49,14 +49,17 @@ impl DeltaLog {
         let mut log = Self::open(folder, table)?.in_term(Some(term))?;
         while log.mark(&term.app_id()) != Some(term.number()) {
             let before = log.txns.clone();
-            if !log
-                .write_version(vec![Action::commit_info(Operation::TakeOver, true)], Vec::new())?
-            {
+            if !log.take_next_version()? {
                 log.txns = before;
                 log = log.advanced(table)?;
             }
         }
         Ok(log)
+    }
+
+    /// Commits no change, so that nobody else can commit on this version. False if somebody has.
+    pub(crate) fn take_next_version(&mut self) -> Result<bool, TableError> {
+        self.write_version(vec![Action::commit_info(Operation::TakeOver, true)], Vec::new())
     }
 
     fn in_term(self, term: Option<Term>) -> Result<Self, TableError> {
@@ -75,10 +78,11 @@ impl DeltaLog {
             actions.into_iter().for_each(|action| replay.apply(action));
             version += 1;
         }
-        if !self.folder.keeps(version)? {
+        if !self.is_kept()? {
             return Self::open(&self.folder, table)?.in_term(self.term);
         }
         let log = Self {
+            lacks_commit: self.lacks_commit && version == self.version,
             changed_txns: self.changed_txns.clone(),
             oldest_version: self.oldest_version,
             checkpoints: self.checkpoints.clone(),

@@ -10,7 +10,7 @@ use std::path::{Component, Path};
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashSet;
-use millrace_storage::DRAFT_PREFIX;
+use millrace_storage::{DRAFT_PREFIX, Place};
 
 use super::DeltaLog;
 use super::actions::Add;
@@ -161,7 +161,8 @@ impl Vacuum {
                         garbage.filter(|path| is_inside(path) && !live.contains(last_part(path))),
                     );
                     if version < last {
-                        folder.discard(commit_name(version));
+                        // A gap would let a writer that is far behind take its version for the latest.
+                        folder.at(commit_name(version), Place::remove)?;
                     }
                     pacer.step()?;
                 }

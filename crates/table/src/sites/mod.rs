@@ -126,7 +126,7 @@ impl DeltaLog {
 }
 
 impl Sites {
-    pub fn open(log: &DeltaLog) -> Result<Self, TableError> {
+    pub fn open(log: &mut DeltaLog) -> Result<Self, TableError> {
         // A cluster's leader only writes notes. Pins and tombstones are the owner's.
         if let Some(Term::Leader(_)) = log.term {
             return Ok(Self::default());

@@ -83,7 +83,7 @@ pub(crate) struct Tombstones(pub(super) Vec<TombstoneFile>);
 
 impl Tombstones {
     /// Removes those whose commit never landed.
-    pub(super) fn open(log: &DeltaLog) -> Result<Self, TableError> {
+    pub(super) fn open(log: &mut DeltaLog) -> Result<Self, TableError> {
         let Some(marks) = log.marks() else { return Ok(Self(Vec::new())) };
         log.folder.at(SITES_FOLDER, Place::create_folder)?;
         let names =
@@ -92,9 +92,17 @@ impl Tombstones {
             names.map(|name| TombstoneFile::open(&log.folder, &format!("{SITES_FOLDER}/{name}")));
         let mut all = Self(files.collect::<Result<_, _>>()?);
         all.0.sort_by_key(|file| file.version);
-        all.discard_where(&log.folder, |file| {
-            file.version > log.version() || file.highest > marks.highest
-        });
+        let version = log.version();
+        let is_stray =
+            |file: &TombstoneFile| file.version > version || file.highest > marks.highest;
+        // Their commit may still be on its way, or be that of a later owner.
+        if all.0.iter().any(is_stray) && !log.take_next_version()? {
+            return Err(TableError::unusable(
+                &log.folder.path(""),
+                "a commit has come while it was opened",
+            ));
+        }
+        all.discard_where(&log.folder, is_stray);
         log.folder.sync(SITES_FOLDER).map(|()| all)
     }
 

@@ -68,8 +68,8 @@ impl DeltaTable {
             false => KeyIndex::default(),
         };
         Ok(Self {
+            sites: Sites::open(&mut log)?,
             planned_at: log.version(),
-            sites: Sites::open(&log)?,
             log,
             index,
             converted: Vec::new(),

@@ -95,26 +95,18 @@ fn update_for(name: &str, json: Option<&str>) -> Result<CatalogUpdate, String> {
     })
 }
 
-impl State {
-    fn entries_of(&self, kind: Kind) -> impl Iterator<Item = (&str, &str)> {
-        self.entries.iter().filter_map(move |(key, json)| {
-            Some((key.strip_prefix(kind.name())?.strip_prefix('.')?, json.as_str()))
-        })
-    }
+fn entries_of(all: &BTreeMap<String, String>, kind: Kind) -> impl Iterator<Item = (&str, &str)> {
+    all.iter().filter_map(move |(key, json)| {
+        Some((key.strip_prefix(kind.name())?.strip_prefix('.')?, json.as_str()))
+    })
+}
 
-    /// Databases and live tables, each with its JSON.
-    pub(super) fn live_entries(&self) -> impl Iterator<Item = (Entry, &str)> {
-        self.entries_of(Kind::Catalog).filter_map(|(name, json)| {
-            match update_for(name, Some(json)) {
-                Ok(CatalogUpdate::Put(entry)) => Some((entry, json)),
-                _ => None,
-            }
-        })
-    }
-
-    pub(super) fn live_catalog(&self) -> Vec<(String, String)> {
-        self.live_entries().map(|(entry, json)| (entry.name(), json.into())).collect()
-    }
+/// Databases and live tables, each with its JSON.
+pub(super) fn live_entries(all: &BTreeMap<String, String>) -> impl Iterator<Item = (Entry, &str)> {
+    entries_of(all, Kind::Catalog).filter_map(|(name, json)| match update_for(name, Some(json)) {
+        Ok(CatalogUpdate::Put(entry)) => Some((entry, json)),
+        _ => None,
+    })
 }
 
 impl Leader {
@@ -123,8 +115,10 @@ impl Leader {
         office: &Office,
         stored: Arc<dyn Entries>,
     ) -> Result<Arc<Self>, NodeError> {
-        let mut state =
-            State { entries: stored.read_all()?.into_iter().collect(), ..State::default() };
+        let mut state = State {
+            entries: Arc::new(stored.read_all()?.into_iter().collect()),
+            ..State::default()
+        };
         let cluster = cluster_id(&*stored, &state.entries, &office.warehouse)?;
         let damaged =
             |key: &str, cause| NodeError::Config(format!("{}: {cause}", stored.location(key)));
@@ -133,7 +127,9 @@ impl Leader {
         let parse = |(name, json)| {
             Entry::parse(json).map_err(|cause| damaged(&format!("catalog.{name}"), cause))
         };
-        for entry in state.entries_of(Kind::Catalog).map(parse).collect::<Result<Vec<_>, _>>()? {
+        for entry in
+            entries_of(&state.entries, Kind::Catalog).map(parse).collect::<Result<Vec<_>, _>>()?
+        {
             state.define(&entry);
         }
         Ok(Arc::new(Self {
@@ -156,7 +152,13 @@ impl Leader {
     /// After any write that is under way.
     pub(super) fn read_entries(&self, kind: Kind) -> Vec<(String, String)> {
         let _stored = lock(&self.stored);
-        self.state().entries_of(kind).map(|(name, json)| (name.into(), json.into())).collect()
+        let entries = self.state().entries.clone();
+        entries_of(&entries, kind).map(|(name, json)| (name.into(), json.into())).collect()
+    }
+
+    pub(super) fn live_catalog(&self) -> Vec<(String, String)> {
+        let entries = self.state().entries.clone();
+        live_entries(&entries).map(|(entry, json)| (entry.name(), json.into())).collect()
     }
 
     /// After a failure nobody knows what is stored, so the term ends.
@@ -167,8 +169,8 @@ impl Leader {
             stored.write(&key, json.as_deref()).inspect_err(|error| self.resign(error))?;
         }
         match json {
-            Some(json) => self.state().entries.insert(key, json),
-            None => self.state().entries.remove(&key),
+            Some(json) => Arc::make_mut(&mut self.state().entries).insert(key, json),
+            None => Arc::make_mut(&mut self.state().entries).remove(&key),
         };
         Ok(())
     }

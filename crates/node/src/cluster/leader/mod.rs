@@ -43,7 +43,8 @@ struct Leader {
 /// It is never locked across a call that blocks.
 #[derive(Default)]
 struct State {
-    entries: BTreeMap<String, String>,
+    /// Whoever reads them all takes a snapshot, and lets go of the lock.
+    entries: Arc<BTreeMap<String, String>>,
     owner: Option<Appointment>,
     nodes: BTreeMap<NodeId, Seat>,
     tables: HashMap<TableId, SharedTable>,
@@ -96,8 +97,8 @@ impl Leader {
     /// Never waits: what takes time goes to a side thread.
     fn serve(self: &Arc<Self>, node: NodeId, request: ToLeader, asker: Asker) {
         match request {
-            ToLeader::Catalog => asker.succeed(self.state().live_catalog()),
-            ToLeader::Join(report) => self.admit(node, report, asker),
+            ToLeader::Catalog => self.later(move |this| asker.succeed(this.live_catalog())),
+            ToLeader::Join(report) => self.later(move |this| this.admit(node, report, asker)),
             ToLeader::Beat(report) => self.handle_beat(node, report, asker),
             ToLeader::Leave => {
                 self.state().nodes.entry(node).and_modify(|seat| seat.has_left = true);

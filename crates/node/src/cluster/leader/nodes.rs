@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 use millrace_core::{NodeId, TableId};
 use millrace_schema::{Column, Table};
 
+use super::catalog::live_entries;
 use super::{Leader, State};
 use crate::cluster::member::TICK;
 use crate::cluster::messages::{CatalogUpdate, NodeView, Report, ToNode, View};
-use crate::cluster::peer::{Asker, CallError, Peer};
+use crate::cluster::peer::{Asker, CallError, Peer, packed};
 
 /// A node that is away is shown for so long.
 const ABSENCE_SHOWN: Duration = Duration::from_secs(7 * 86_400);
+/// Longer than a node waits for a table that hangs.
+const NODE_WAIT_MAX: Duration = Duration::from_secs(40);
 
 pub(super) struct Seat {
     peer: Arc<Peer>,
@@ -53,21 +56,27 @@ impl Leader {
         }
     }
 
-    pub(super) fn admit(self: &Arc<Self>, node: NodeId, report: Report, mut asker: Asker) {
-        let mut state = self.state();
-        if state.link_to(node).is_some() {
-            return asker
-                .refuse("a node with the same id is there: is this a copy of its data folder?");
-        }
-        let peer = asker.peer.clone();
-        // Sent under the lock, so that every later change follows it.
-        let whole = CatalogUpdate::Whole(state.live_entries().map(|(entry, _)| entry).collect());
-        let followed = peer.ask(&ToNode::Follow(whole));
-        state.nodes.insert(node, Seat { peer, heard_at: Instant::now(), report, has_left: false });
-        self.later(move |this| {
-            let followed = followed.wait();
-            asker.answer(followed.map(|()| this.view(&this.state())))
-        });
+    pub(super) fn admit(&self, node: NodeId, report: Report, mut asker: Asker) {
+        let followed = loop {
+            let entries = self.state().entries.clone();
+            let whole =
+                CatalogUpdate::Whole(live_entries(&entries).map(|(entry, _)| entry).collect());
+            let (request, peer) = (packed(&ToNode::Follow(whole)), asker.peer.clone());
+            let mut state = self.state();
+            if state.link_to(node).is_some() {
+                return asker.refuse(
+                    "a node with the same id is there: is this a copy of its data folder?",
+                );
+            } else if Arc::ptr_eq(&entries, &state.entries) {
+                // Sent under the lock, so that every later change follows it.
+                let followed = peer.ask_packed(&request);
+                state
+                    .nodes
+                    .insert(node, Seat { peer, heard_at: Instant::now(), report, has_left: false });
+                break followed;
+            }
+        };
+        asker.answer(followed.wait().map(|()| self.view(&self.state())));
     }
 
     pub(super) fn handle_beat(&self, node: NodeId, report: Report, asker: Asker) {
@@ -100,7 +109,10 @@ impl Leader {
         loop {
             let peer =
                 self.state().nodes.get(&node).filter(|seat| self.is_present(seat))?.peer.clone();
-            match peer.ask(request).wait() {
+            match peer.ask(request).within(NODE_WAIT_MAX) {
+                Err(CallError::Lost) if peer.is_open() => {
+                    return Some(Err(format!("node {node} takes long")));
+                }
                 Ok(()) => return Some(Ok(())),
                 Err(CallError::Refused(cause)) => {
                     return Some(Err(format!("node {node}: {cause}")));
@@ -166,10 +178,10 @@ impl Leader {
     /// Appoints another owner if need be. `registered` has the nodes whose leases in etcd last.
     pub(super) fn review_owner(self: &Arc<Self>, registered: Option<Vec<String>>) {
         let state = self.state();
-        let is_alive = |node: NodeId| match (&registered, state.nodes.get(&node)) {
-            (Some(registered), _) => registered.contains(&node.to_string()),
-            (None, Some(seat)) => self.is_present(seat),
-            (None, None) => self.clock.uptime() < self.charter.lease,
+        let is_alive = |node: NodeId| {
+            let is_present = state.nodes.get(&node).map(|seat| self.is_present(seat));
+            is_present.unwrap_or_else(|| self.clock.uptime() < self.charter.lease)
+                && registered.as_ref().is_none_or(|all| all.contains(&node.to_string()))
         };
         let is_willing =
             |node| state.nodes.get(&node).is_none_or(|seat| seat.report.can_own && !seat.has_left);

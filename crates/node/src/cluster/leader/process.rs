@@ -193,18 +193,21 @@ impl Office {
             return Ok(());
         }
         let (lease, is_over) = (Arc::new(etcd.grant(self.lease())?), Latch::default());
-        if !lease.put_new(LEADER, &self.acceptor.address.to_string())? {
-            return Ok(());
-        }
-        let outcome = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                lease.keep(&is_over);
-                is_over.set();
-            });
-            let _ends_lease = SetOnDrop(&is_over);
-            self.lead(lease.clone(), &is_over)
-        });
-        // Connections that linger still have the lease.
+        let lead = || {
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    lease.keep(&is_over);
+                    is_over.set();
+                });
+                let _ends_lease = SetOnDrop(&is_over);
+                self.lead(lease.clone(), &is_over)
+            })
+        };
+        let is_elected = lease.put_new(LEADER, &self.acceptor.address.to_string());
+        let outcome = is_elected
+            .map_err(NodeError::from)
+            .and_then(|is_elected| if is_elected { lead() } else { Ok(()) });
+        // Also after a put that seems to have failed.
         lease.revoke();
         outcome
     }

@@ -140,7 +140,8 @@ impl Membership {
             started: Instant::now(),
             current_until: 0.into(),
             is_over: Latch::default(),
-            state: State { first_catalog, ..State::default() }.into(),
+            state: State { first_catalog, stale_since: Some(Duration::ZERO), ..State::default() }
+                .into(),
         }))
     }
 

@@ -84,11 +84,11 @@ impl Membership {
         loop {
             let began = self.started.elapsed();
             let outcome = if self.beat() { Ok(()) } else { self.rejoin(context) };
-            // If this process has stood still since `began`, that time has passed already.
-            if !matches!(outcome, Err(Failure::Refused(_))) {
-                self.current_until
-                    .store((began + self.lease()).as_millis() as u64, Ordering::Relaxed);
-            }
+            self.note_staleness(|since| match outcome {
+                Ok(()) => since.filter(|&since| since > began),
+                Err(Failure::Refused(_)) => Some(began),
+                Err(Failure::Unreachable(_)) => since,
+            });
             let cause = match outcome {
                 Ok(()) => String::new(),
                 Err(Failure::Unreachable(error)) => error.to_string(),
@@ -102,6 +102,26 @@ impl Membership {
                 return self.drop_leader();
             }
         }
+    }
+
+    /// A leader waits a lease for a node. One that stands still for half of that may have missed a
+    /// change. One that is merely without a leader goes on, since mostly there is none.
+    pub(super) fn watch_pulse(&self) {
+        loop {
+            self.note_staleness(|since| since);
+            if self.is_over.wait(self.lease() / BEATS_PER_LEASE) {
+                return;
+            }
+        }
+    }
+
+    fn note_staleness(&self, change: impl FnOnce(Option<Duration>) -> Option<Duration>) {
+        let mut state = self.state();
+        let (has_stood_still, now) = (!self.is_current(), self.started.elapsed());
+        state.stale_since = change(state.stale_since.or(has_stood_still.then_some(now)));
+        let until =
+            if state.stale_since.is_some() { Duration::ZERO } else { now + self.lease() / 2 };
+        self.current_until.store(until.as_millis() as u64, Ordering::Relaxed);
     }
 
     /// Reports to the leader. Returns whether that has answered.

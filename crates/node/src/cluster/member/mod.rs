@@ -45,8 +45,7 @@ pub(crate) struct Membership {
     finder: Finder,
     pool: BlockingPool,
     started: Instant,
-    /// In milliseconds since the start. Until then no leader has changed the catalog or the owner
-    /// without this node knowing, unless the node is cut off from it.
+    /// In milliseconds since the start. Until then it may serve by what it knows of the cluster.
     current_until: AtomicU64,
     /// Set when the node ends, so that nothing waits for the leader any more.
     is_over: Latch,
@@ -59,6 +58,8 @@ pub(super) struct State {
     leader: Option<(Arc<Peer>, SocketAddr)>,
     /// Since the start.
     leader_lost_at: Duration,
+    /// Since the start. It has missed news then, and no leader has answered it since.
+    stale_since: Option<Duration>,
     view: View,
     /// Those of the view's owner, while it takes requests.
     doors: Option<Doors>,

@@ -31,9 +31,15 @@ pub(crate) struct Route {
 
 impl Membership {
     /// After this process has stood still, waits until it has caught up with its cluster.
-    pub async fn await_current(&self) {
-        while !self.is_current() {
-            Box::pin(sleep(TICK / 10)).await;
+    pub async fn await_current(&self) -> Result<(), &'static str> {
+        let catch_up = async {
+            while !self.is_current() {
+                sleep(TICK / 10).await;
+            }
+        };
+        match self.is_current() || Box::pin(within(self.lease(), catch_up)).await.is_some() {
+            true => Ok(()),
+            false => Err("this node may have missed a change, and no leader has taken it back yet"),
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use futures_lite::future::block_on;
+use millrace_core::Stamp;
 
 use super::Membership;
 use crate::NodeError;
@@ -27,7 +28,8 @@ impl MemberThreads {
         membership.state().report.http = context.http_address;
         let (membership, candidacy) = (membership.clone(), Arc::<Candidacy>::default());
         let mut threads = Self { membership, candidacy, owner: None, others: Vec::new() };
-        let jobs: [(_, Job); 2] = [
+        let jobs: [(_, Job); 3] = [
+            ("cluster-pulse", |membership, _| membership.watch_pulse()),
             ("cluster-link", Membership::keep_in_touch),
             ("cluster-lease", |membership, _| membership.stay_registered()),
         ];
@@ -51,21 +53,17 @@ impl MemberThreads {
         self.owner.take().map(JoinHandle::join);
     }
 
-    /// The node has published all that it can.
-    pub fn leave(&self, context: &Context) {
-        let Ok(status) = block_on(context.coordinator.ask_blocking(ToCoordinator::Status)) else {
+    /// The node has published what it could of its writes, which are all from before `drained_at`.
+    pub fn leave(&self, context: &Context, drained_at: Stamp) {
+        let Ok(positions) = block_on(context.coordinator.ask_blocking(ToCoordinator::Positions))
+        else {
             return;
         };
-        let stalled: Vec<_> = status
-            .tables
-            .into_iter()
-            .filter(|table| table.stalled.is_some())
-            .map(|table| table.name)
-            .collect();
-        if !stalled.is_empty() {
+        if let tables @ 1.. = positions.values().filter(|&&position| position < drained_at).count()
+        {
             return tracing::warn!(
-                ?stalled,
-                "these tables lack rows until this node returns; keep its data folder"
+                tables,
+                "tables may lack rows until this node returns; keep its data folder"
             );
         }
         if let Some(leader) = self.membership.leader() {

@@ -45,9 +45,15 @@ impl Candidacy {
     /// Runs until it is withdrawn. Only a panic fails it: all else may pass, or suit another node.
     pub fn run(&self, membership: &Arc<Membership>) -> Result<(), NodeError> {
         membership.state().report.can_own = true;
+        let mut failed_starts = 0;
         while !self.is_withdrawn.wait(TICK) {
-            let Some(appointment) = membership.appointment() else { continue };
-            match self.serve_term(membership, appointment) {
+            // A node that is cut off from the leader would depose each successor on old news.
+            let confirmed = membership
+                .appointment()
+                .filter(|_| membership.beat())
+                .and(membership.appointment());
+            let Some(appointment) = confirmed else { continue };
+            match self.serve_term(membership, appointment, &mut failed_starts) {
                 Ok(()) => tracing::info!("this node is no longer the owner"),
                 Err(panic @ NodeError::Panicked { .. }) => return Err(panic),
                 Err(error) => {
@@ -58,7 +64,8 @@ impl Candidacy {
                     };
                     tracing::warn!(cause, "this node cannot go on as the owner");
                     membership.state().report.can_own = false;
-                    self.is_withdrawn.wait(membership.lease() / 3);
+                    // Each attempt leaves a term in the warehouse, and a commit in every table.
+                    self.is_withdrawn.wait(membership.lease() / 3 * (1 << failed_starts.min(6)));
                     membership.state().report.can_own = true;
                 }
             }
@@ -68,16 +75,25 @@ impl Candidacy {
         Ok(())
     }
 
-    fn serve_term(&self, membership: &Arc<Membership>, appointment: u64) -> Result<(), NodeError> {
+    fn serve_term(
+        &self,
+        membership: &Arc<Membership>,
+        appointment: u64,
+        failed_starts: &mut u32,
+    ) -> Result<(), NodeError> {
         // Claimed before the catalog is read, so that the log has no table which that lacks.
         let tenure = Tenure::claim(&membership.warehouse, Term::Owner)?;
-        let log = SharedLog::take_over(&membership.warehouse, tenure.clone())?.into();
+        *failed_starts += 1;
+        let log =
+            SharedLog::take_over(&membership.warehouse, tenure.clone(), membership.patience())?
+                .into();
         let _ = Place::local(membership.config.data_dir.join(WORK_FOLDER)).remove_folder();
         let config = owner_config(&membership.config, tenure.term.number());
         let ownership =
             Ownership { membership: membership.clone(), log, tenure: tenure.clone(), appointment };
         let running = Running::start(&config, Purpose::Owner(ownership.into()))?;
 
+        *failed_starts = 0;
         let context = &running.context;
         let doors = context.http_address.zip(context.native_address);
         announce(

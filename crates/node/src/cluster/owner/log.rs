@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millrace_storage::Place;
 use millrace_table::in_parallel;
@@ -31,6 +31,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 pub(crate) struct SharedLog {
     folder: Place,
     tenure: Arc<Tenure>,
+    /// After so long without the warehouse, another node should try.
+    patience: Duration,
     /// The objects of each file, oldest first.
     files: Mutex<BTreeMap<String, BTreeSet<String>>>,
     /// It takes effect when the names are synced.
@@ -39,11 +41,15 @@ pub(crate) struct SharedLog {
 }
 
 impl SharedLog {
-    pub fn take_over(warehouse: &Place, tenure: Arc<Tenure>) -> io::Result<Self> {
+    pub fn take_over(
+        warehouse: &Place,
+        tenure: Arc<Tenure>,
+        patience: Duration,
+    ) -> io::Result<Self> {
         let folder = warehouse.join(FOLDER).join("log");
         folder.create_folder()?;
         let (files, next_manifest, manifest_count) = Default::default();
-        let log = Self { folder, tenure, files, next_manifest, manifest_count };
+        let log = Self { folder, tenure, patience, files, next_manifest, manifest_count };
         log.list_earlier_terms()?;
         if lock(&log.files).contains_key(MANIFEST) {
             // A copy under this term outranks any that the predecessor is still putting.
@@ -79,20 +85,18 @@ impl SharedLog {
         self.folder.sync_folder()
     }
 
-    /// Tries until the group is durable or the term is over. Unlike a sync, a put can be repeated.
+    /// If this fails, the term is over. Until then it tries: unlike a sync, a put can be repeated.
     pub fn put_group(&self, segment: SegmentId, offset: usize, group: &[u8]) -> io::Result<()> {
-        let (name, mut has_warned) = (segment.to_string(), false);
+        let (name, started) = (segment.to_string(), Instant::now());
         loop {
             match self
                 .put(&name, Some(offset as u64), group.into())
                 .and_then(|()| self.tenure.check())
             {
-                Err(error) if !self.tenure.is_over.wait(RETRY_PAUSE) => {
-                    if !std::mem::replace(&mut has_warned, true) {
-                        tracing::error!(%error, "cannot write the owner's log; trying again");
-                    }
-                }
-                outcome => return outcome,
+                Err(_)
+                    if started.elapsed() < self.patience
+                        && !self.tenure.is_over.wait(RETRY_PAUSE) => {}
+                outcome => return outcome.inspect_err(|_| self.tenure.is_over.set()),
             }
         }
     }
@@ -184,7 +188,12 @@ mod tests {
     const SEGMENT: SegmentId = SegmentId { stream: 1, sequence: 0 };
 
     fn take_over(warehouse: &Place) -> SharedLog {
-        SharedLog::take_over(warehouse, Tenure::claim(warehouse, Term::Owner).unwrap()).unwrap()
+        SharedLog::take_over(
+            warehouse,
+            Tenure::claim(warehouse, Term::Owner).unwrap(),
+            Duration::MAX,
+        )
+        .unwrap()
     }
 
     fn install(log: &SharedLog, manifest: &[u8]) -> io::Result<()> {

@@ -46,6 +46,10 @@ impl Ownership {
         self.tenure.term
     }
 
+    pub fn check_term(&self) -> io::Result<()> {
+        self.tenure.check()
+    }
+
     pub fn spool(&self) -> Place {
         self.membership.warehouse.join(FOLDER).join("spool")
     }
