@@ -1,6 +1,7 @@
 //! Record batches to the bytes of a Parquet file.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
@@ -21,6 +22,16 @@ const ROW_GROUP_MEMORY: usize = 12 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 const PIECE_SIZE: usize = 64 << 10;
 const STEP_SIZE: usize = 384 << 10;
+/// A column's dictionary and page have left the cache by its next turn, so a turn should be long.
+const RUN_ROWS: usize = 8192;
+/// A row group can end only between slices of rows.
+const SLICE_SIZE_MAX: usize = 6 << 20;
+
+/// Some columns of some rows.
+pub struct Step {
+    rows: RecordBatch,
+    columns: Range<usize>,
+}
 
 /// Encodes one of a row group's leaf columns.
 enum Leaf {
@@ -49,13 +60,17 @@ impl Write for Pieces {
     }
 }
 
+fn array_size(array: &ArrayRef) -> usize {
+    match (array.as_string_view_opt(), array.data_type().primitive_width()) {
+        (Some(views), _) => views.lengths().map(|length| length as usize + 4).sum(),
+        (_, Some(width)) => width * array.len(),
+        _ => array.to_data().get_slice_memory_size().unwrap_or(0),
+    }
+}
+
 /// The bytes of a batch's own values. Its arrays may be slices of far larger buffers.
 pub fn batch_size(batch: &RecordBatch) -> usize {
-    let size_of = |array: &ArrayRef| match array.as_string_view_opt() {
-        Some(views) => views.lengths().map(|length| length as usize + 4).sum(),
-        None => array.to_data().get_slice_memory_size().unwrap_or(0),
-    };
-    batch.columns().iter().map(size_of).sum()
+    batch.columns().iter().map(array_size).sum()
 }
 
 /// Encodes one file. Memory stays bounded as long as the output is taken.
@@ -66,6 +81,8 @@ pub struct FileEncoder {
     compressor: PageCompressor,
     /// Of the open row group; empty if there is none.
     leaves: Vec<Leaf>,
+    /// Those that have had the rows of the last step, unless all have.
+    leaves_done: usize,
     rows: usize,
     empty_memory: usize,
 }
@@ -87,27 +104,53 @@ impl FileEncoder {
             factory,
             compressor,
             leaves: Vec::new(),
+            leaves_done: 0,
             rows: 0,
             empty_memory: 0,
         })
     }
 
     /// Divides a batch into pieces that each take about a millisecond to encode.
-    pub fn steps(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-        let step_count = (batch_size(batch) / STEP_SIZE).max(1);
-        let (rows, step_rows) = (batch.num_rows(), batch.num_rows().div_ceil(step_count).max(1));
-        (0..rows)
-            .step_by(step_rows)
-            .map(move |start| batch.slice(start, step_rows.min(rows - start)))
+    pub fn steps(batch: &RecordBatch) -> impl Iterator<Item = Step> {
+        let (rows, sizes) =
+            (batch.num_rows(), Vec::from_iter(batch.columns().iter().map(array_size)));
+        let (size, largest) =
+            (sizes.iter().sum::<usize>(), sizes.iter().copied().max().unwrap_or(0));
+        let slice_count = (rows / RUN_ROWS)
+            .min(size / STEP_SIZE)
+            .max(largest / STEP_SIZE)
+            .max(size.div_ceil(SLICE_SIZE_MAX))
+            .max(1);
+        let (mut groups, mut filled) = (Vec::<Range<usize>>::new(), 0);
+        for (column, size) in sizes.into_iter().enumerate() {
+            match groups.last_mut().filter(|_| filled < STEP_SIZE) {
+                Some(group) => (group.end, filled) = (column + 1, filled + size / slice_count),
+                None => {
+                    groups.push(column..column + 1);
+                    filled = size / slice_count;
+                }
+            }
+        }
+        let slice_rows = rows.div_ceil(slice_count).max(1);
+        (0..rows).step_by(slice_rows).flat_map(move |start| {
+            let rows = batch.slice(start, slice_rows.min(rows - start));
+            groups.clone().into_iter().map(move |columns| Step { rows: rows.clone(), columns })
+        })
     }
 
-    /// Adds rows, whose strings may be views, and returns the next bytes of the file if some are ready.
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<Vec<u8>>, TableError> {
+    /// Takes each of a batch's steps in turn. Its strings may be views. Returns the next bytes of
+    /// the file if some are ready.
+    pub fn write(
+        &mut self,
+        Step { rows: batch, columns }: &Step,
+    ) -> Result<Vec<Vec<u8>>, TableError> {
         if self.leaves.is_empty() {
             self.start_row_group()?;
         }
-        let mut leaves = self.leaves.iter_mut().peekable();
-        for (field, values) in self.schema.fields().iter().zip(batch.columns()) {
+        let mut leaves = self.leaves[self.leaves_done..].iter_mut().peekable();
+        for (field, values) in
+            self.schema.fields()[columns.clone()].iter().zip(&batch.columns()[columns.clone()])
+        {
             if let Some(Leaf::Strings(chunk)) =
                 leaves.next_if(|leaf| matches!(leaf, Leaf::Strings(_)))
             {
@@ -123,6 +166,11 @@ impl FileEncoder {
                 };
                 writer.write(&values)?;
             }
+        }
+        let leaves_left = leaves.len();
+        self.leaves_done = (self.leaves.len() - leaves_left) % self.leaves.len();
+        if leaves_left > 0 {
+            return Ok(Vec::new());
         }
         self.rows += batch.num_rows();
         if self.rows >= ROW_GROUP_ROWS || self.memory_size() >= self.empty_memory + ROW_GROUP_MEMORY

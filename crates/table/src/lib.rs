@@ -27,7 +27,7 @@ mod writer;
 
 pub use data_file::{DataFile, is_data_file_name};
 pub use delta::{Add, DeltaLog, Orphans, Term};
-pub use encoder::{FileEncoder, batch_size};
+pub use encoder::{FileEncoder, Step, batch_size};
 pub use error::TableError;
 pub use files::Totals;
 pub use folder::TableFolder;

@@ -29,6 +29,8 @@ use crate::{DecodeError, ROW_SIZE_MAX};
 
 /// The most bytes of values that one step takes, unless they are one row's.
 const STEP_SIZE_MAX: usize = 2 << 20;
+/// The same where the values are only checked, and not copied.
+const SHARED_STEP_SIZE_MAX: usize = 12 << 20;
 
 /// Rows that were read from Arrow or Parquet, ready for [`crate::Decoder::decode_batch`].
 pub struct TypedBatch {
@@ -139,15 +141,17 @@ pub(crate) struct TypedParser {
     /// For each column, the batch's column that feeds it. All batches of a body have one schema.
     feeders: Option<Vec<Option<usize>>>,
     rows_before: u64,
+    /// The last step has shared all of its arrays, and so the next is likely to.
+    shares_all: bool,
 }
 
 impl TypedParser {
     pub fn new(plan: &Plan) -> Self {
-        Self { binder: Binder::new(plan), feeders: None, rows_before: 0 }
+        Self { binder: Binder::new(plan), feeders: None, rows_before: 0, shares_all: false }
     }
 
     pub fn start(&mut self) {
-        (self.feeders, self.rows_before) = (None, 0);
+        (self.feeders, self.rows_before, self.shares_all) = (None, 0, false);
     }
 
     /// The columns that the body lacks.
@@ -183,7 +187,9 @@ impl TypedParser {
         }
         // Dictionaries and views let a small batch stand for any amount of text.
         let mut size = batch.size(range.clone());
-        while range.len() > 1 && size > STEP_SIZE_MAX {
+        let size_max =
+            if std::mem::take(&mut self.shares_all) { SHARED_STEP_SIZE_MAX } else { STEP_SIZE_MAX };
+        while range.len() > 1 && size > size_max {
             range.end -= range.len() / 2;
             size = batch.size(range.clone());
         }
@@ -205,7 +211,7 @@ impl TypedParser {
         rows: &mut Rows,
     ) -> Result<Option<(RecordBatch, usize)>, DecodeError> {
         let (range, size, feeds) = self.plan_step(batch, range, rows)?;
-        let mut arrays = Vec::new();
+        let (mut arrays, mut shares_all) = (Vec::new(), true);
         for (column, feed) in feeds.iter().enumerate() {
             if let Feed::Cells(cells) = feed
                 && let Some(array) =
@@ -214,6 +220,7 @@ impl TypedParser {
                 arrays.push(array);
             } else if feed.append(rows, column, range.clone()).is_ok() {
                 arrays.push(rows.columns.builders[column].finish()?);
+                shares_all = false;
             } else {
                 rows.undo();
                 return Ok(None);
@@ -222,7 +229,7 @@ impl TypedParser {
         if rows.row_check.as_ref().is_some_and(|check| !check.is_needless_for(&arrays)) {
             return Ok(None);
         }
-        self.rows_before += range.len() as u64;
+        (self.rows_before, self.shares_all) = (self.rows_before + range.len() as u64, shares_all);
         let size = size + range.len() * rows.row_size_min();
         Ok(Some((rows.columns.batch_of(arrays, range.len())?, size)))
     }

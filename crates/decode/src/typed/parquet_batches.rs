@@ -15,7 +15,9 @@ use parquet::file::reader::ChunkReader;
 use super::{TypedBatch, read_untrusted};
 use crate::DecodeError;
 
-const BATCH_SIZE: i64 = 4 << 20;
+const BATCH_SIZE: i64 = 10 << 20;
+/// What writers make a page and a dictionary by default, together.
+const COLUMN_MEMORY: i64 = 2 << 20;
 const BATCH_ROWS_MAX: i64 = 32 << 10;
 
 /// Reads page by page, so its memory does not depend on the size of row groups. It blocks if its
@@ -24,6 +26,8 @@ pub struct ParquetBatches {
     reader: ParquetRecordBatchReader,
     /// What the file says its pages hold when decompressed.
     pub inflated_size: u64,
+    /// About what it takes: a page and the dictionary of each column, and two batches.
+    pub memory: usize,
 }
 
 impl From<ParquetError> for DecodeError {
@@ -69,7 +73,16 @@ impl ParquetBatches {
             let builder = parquet_reader(source, BATCH_SIZE)?;
             let sizes = builder.metadata().row_groups().iter().map(|group| group.total_byte_size());
             let inflated_size = sizes.fold(0, i64::saturating_add) as u64;
-            Ok(Self { reader: builder.build()?, inflated_size })
+            let pages = builder.metadata().row_groups().iter().map(|group| {
+                group
+                    .columns()
+                    .iter()
+                    .map(|chunk| chunk.uncompressed_size().clamp(0, COLUMN_MEMORY))
+                    .sum()
+            });
+            let memory =
+                (pages.fold(0, i64::max) + 2 * BATCH_SIZE.min(inflated_size as i64)) as usize;
+            Ok(Self { reader: builder.build()?, inflated_size, memory })
         })
     }
 

@@ -13,7 +13,7 @@ use super::{BodySource, Refusal};
 /// Anything larger takes too long to check on a shard.
 const INLINE_SIZE_MAX: usize = 1 << 20;
 const SPOOL_PIECE_SIZE: usize = 1 << 20;
-/// Parquet's pages, and the batches that they are read into.
+/// For a Parquet body until its footer tells more.
 const PARQUET_MEMORY: usize = 16 << 20;
 
 async fn decode_batch(
@@ -116,10 +116,10 @@ pub(super) async fn parquet(
             .pool
             .run(move || batches.next_batch().map(|next| next.map(|batch| (batch, batches))))
     };
-    let mut next = read_next(batches);
+    let (memory, mut next) = (batches.memory.max(PARQUET_MEMORY), read_next(batches));
     while let Some((batch, batches)) = next.await? {
         next = read_next(batches);
-        decode_batch(intake, batch, PARQUET_MEMORY).await?;
+        decode_batch(intake, batch, memory).await?;
     }
     Ok(())
 }

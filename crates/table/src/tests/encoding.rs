@@ -9,7 +9,8 @@ use super::*;
 fn encode(columns: Vec<(&str, ArrayRef)>) -> (Vec<u8>, FileStats) {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
     let mut encoder = FileEncoder::new(&batch).unwrap();
-    let head = encoder.write(&batch).unwrap();
+    let head: Vec<_> =
+        FileEncoder::steps(&batch).flat_map(|step| encoder.write(&step).unwrap()).collect();
     let (tail, stats) = encoder.finish().unwrap();
     ([head, tail].concat().concat(), stats)
 }
