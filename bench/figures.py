@@ -25,6 +25,10 @@ class Figures:
                     system,
                     number(median(values)),
                     f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "",
-                    f"{ratio:.2f}" if ratio else "",
+                    f"{ratio:.2f}"
+                    if ratio and ratio >= 0.1
+                    else f"1/{1 / ratio:,.0f}"
+                    if ratio
+                    else "",
                 ]
                 print(f"| {' | '.join(cells)} |")

@@ -28,9 +28,11 @@ def free_ports(count: int) -> list[int]:
         return ports
 
 
-def without_aws_settings() -> dict[str, str]:
-    """No process here is to find the user's own account."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+def safe_environment() -> dict[str, str]:
+    """With keys and an endpoint of its own, no S3 client looks for the user's or the machine's."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    keys = {"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
+    return {**kept, **keys, "AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_ALLOW_HTTP": "true"}
 
 
 class Service:
@@ -44,7 +46,7 @@ class Service:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self.command, self.log, self.is_ready = list(map(str, command)), log, is_ready
-        self.environment = {**without_aws_settings(), **(environment or {})}
+        self.environment = {**safe_environment(), **(environment or {})}
 
     def __enter__(self) -> Self:
         return self.start()

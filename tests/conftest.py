@@ -11,11 +11,14 @@ from clusters import Cluster
 from harness import Node, require
 from primary import SET_UPS, Primary
 from replicas import Pair
-from stack import ETCD, WEED, Etcd, ObjectStore
+from stack import ETCD, WEED, Etcd, ObjectStore, safe_environment
 
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
+    safe = safe_environment()
+    os.environ.clear()
+    os.environ.update(safe)
     # chdb reads only below its working directory.
     os.chdir(tmp_path_factory.getbasetemp())
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

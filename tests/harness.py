@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import pytest
-from stack import without_aws_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
@@ -102,7 +101,7 @@ class Node:
         self.log = self.folder / f"node-{self.starts}.log"
         with self.log.open("w") as log:
             command = [BINARY, *self.command(shards, config)]
-            environment = {**without_aws_settings(), **self.environment, **environment}
+            environment = {**os.environ, **self.environment, **environment}
             self.process = subprocess.Popen(command, stderr=log, env=environment)
 
         def ready():

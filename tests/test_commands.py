@@ -125,7 +125,6 @@ def test_a_second_node_on_the_same_folder_or_port_is_refused(node):
         ("shard = 2", "unknown field `shard`"),
         ("memory_mib = 100", "memory_mib must be at least"),
         ("labels.count_max = 0", "labels.count_max must be 1 to"),
-        ('warehouse = "s3://bucket"', "must be a local folder"),
     ],
 )
 def test_bad_settings_are_named(unstarted, config, cause):

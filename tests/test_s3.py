@@ -96,7 +96,12 @@ def test_tables_of_every_kind_live_on_s3_and_are_kept_healthy(on_s3, store, gate
     expected = [(n, 24 * (n < 2000 and n % 2 == 0), n) for n in range(5000) if n != 1]
     assert rows_on_s3(store, keyed) == sorted(expected, key=repr)
     assert rows_on_s3(store, appends) == sorted(large[:27_000], key=repr)
-    wait_until(lambda: len([*DeltaTable(keyed, storage_options=store.settings).history()]) < 3)
+
+    def is_vacuumed():
+        with contextlib.suppress(FileNotFoundError):
+            return len([*DeltaTable(keyed, storage_options=store.settings).history()]) < 3
+
+    wait_until(is_vacuumed)
     assert "(1 of 4999 rows)" in node.run("scan", "d.k", "--limit", 1, env=store.settings).stdout
     assert "cannot be renamed" in node.try_sql("ALTER TABLE d.SlowDown RENAME u")["Message"]
     node.sql("DROP TABLE d.SlowDown")

@@ -64,6 +64,9 @@ impl Running {
             config.tls.as_ref().map(crate::tls::acceptor).transpose().map_err(NodeError::Config)?;
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
+        if !config.is_in_cluster() {
+            MemoryPlan::new(config, slots.shards())?;
+        }
         let lock = Arc::new(lock_data_folder(&config.data_dir)?);
         let bind = |address: Option<_>| address.map(Acceptor::bind).transpose();
         let acceptors = [bind(config.http)?, bind(config.listen)?];

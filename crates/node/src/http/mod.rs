@@ -55,6 +55,7 @@ async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result
                 None => return Ok(()),
             };
         shard.begin_request();
+        let is_waiter = matches!(&route, Route::Load(load) if load.awaits_visibility());
         let mut body = Body::new(&mut connection, &framing);
         let has_answer = route.answer(shard, &mut upstream, &mut body, &mut response).await;
         let goes_on = framing.keeps_alive && body.skip_if_buffered() && !shard.is_draining();
@@ -67,6 +68,10 @@ async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result
         }
         if !goes_on {
             return connection.linger().await;
+        }
+        if is_waiter {
+            // The others that the same commit has woken get their replies before anything is read.
+            futures_lite::future::yield_now().await;
         }
         // Pipelined requests that need no waiting would otherwise have the shard to themselves.
         glommio::yield_if_needed().await;

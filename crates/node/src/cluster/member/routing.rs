@@ -7,6 +7,7 @@ use glommio::net::TcpStream;
 use millrace_core::{GeneratedLabel, NodeId};
 
 use super::{Membership, TICK};
+use crate::cluster::messages::NodeView;
 use crate::runtime::{sleep, socket, within};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -17,6 +18,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) enum Target {
     OwnerHttp,
     OwnerNative,
+    /// Or the owner, once that node is gone.
     Node(NodeId),
 }
 
@@ -47,29 +49,22 @@ impl Membership {
     pub fn keeper_of(&self, label: &str) -> Option<Target> {
         match GeneratedLabel::parse(label).and_then(|label| label.node) {
             Some(node) if node == self.id => None,
-            Some(node) if self.route(Target::Node(node)).is_some() => Some(Target::Node(node)),
-            _ => Some(Target::OwnerHttp),
+            node => Some(node.map_or(Target::OwnerHttp, Target::Node)),
         }
     }
 
     /// `None` if it takes no requests just now.
     pub fn route(&self, target: Target) -> Option<Route> {
         let state = self.state();
-        let (address, appointment) = match target {
-            Target::OwnerHttp => state.doors.map(|doors| (doors.http, doors.appointment))?,
-            Target::OwnerNative => state.doors.map(|doors| (doors.native, doors.appointment))?,
-            Target::Node(id) => (
-                state
-                    .view
-                    .nodes
-                    .iter()
-                    .find(|node| node.id == id && node.is_present)?
-                    .report
-                    .http?,
-                0,
-            ),
-        };
-        Some(Route { target, address, appointment })
+        let is_target = |node: &&NodeView| target == Target::Node(node.id) && node.is_present;
+        if let Some(address) =
+            state.view.nodes.iter().find(is_target).and_then(|node| node.report.http)
+        {
+            return Some(Route { target, address, appointment: 0 });
+        }
+        let doors = state.doors?;
+        let address = if target == Target::OwnerNative { doors.native } else { doors.http };
+        Some(Route { target, address, appointment: doors.appointment })
     }
 
     /// Waits through a change of owners, for `patience` at most.

@@ -77,6 +77,10 @@ impl LoadRequest {
         }
     }
 
+    pub fn awaits_visibility(&self) -> bool {
+        self.load.as_ref().is_ok_and(|load| load.wait.visible_by.is_some())
+    }
+
     /// Whether it takes what only the owner of a cluster has: a label, a transaction or keys.
     pub fn needs_owner(&self, shard: &Shard) -> bool {
         let writes_keys = |load: &Load| {
