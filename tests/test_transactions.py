@@ -225,7 +225,8 @@ def test_a_transaction_larger_than_memory_is_one_version(unstarted):
     path = node.create("db.t", COLUMNS)
     with Driver(node.native_port) as driver:
         driver.do("begin", f"add db.t 0 {count} 10 1000", "commit")
-    assert node.peak_memory_mib() < 200 and len(commits(path)) == 2
+    # The client's frames have 32 MiB, and one may pass so small a budget by its own size.
+    assert node.peak_memory_mib() < 200 + 32 and len(commits(path)) == 2
     assert node.metric("backlog_bytes") == [0]
     assert all(read(path)["id"].sort().to_list() == list(range(count)) for read in READERS[:2])
 

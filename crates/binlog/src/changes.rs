@@ -1,8 +1,9 @@
 //! Batches that wait for their table's next commit, in memory or on disk.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use millrace_decode::{Frames, WriteMode, encode_frame};
@@ -23,9 +24,8 @@ pub(crate) fn write_batch(file: &mut File, batch: &RecordBatch) -> io::Result<()
     frame.iter().try_for_each(|part| file.write_all(part))
 }
 
-pub(crate) fn read_batches(mut file: File) -> io::Result<impl Iterator<Item = Batch>> {
-    file.rewind()?;
-    Ok(Frames::new(file)?.map(|frame| Ok(frame?.0)))
+pub(crate) fn read_batches(file: File) -> io::Result<impl Iterator<Item = Batch>> {
+    Ok(Frames::new(Arc::new(file))?.map(|frame| Ok(frame?.0)))
 }
 
 impl Changes {

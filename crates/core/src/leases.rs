@@ -3,9 +3,8 @@
 //! Leases are checked on a tick, and only time in which the shard ran counts against them. After
 //! a pause, or a start-up, renewals may be waiting unread.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
-
-use foldhash::HashMap;
 
 use crate::{Stamp, TxnId};
 
@@ -28,13 +27,13 @@ struct Entry {
 pub struct Leases {
     tick: Duration,
     last_tick: Stamp,
-    entries: HashMap<TxnId, Entry>,
+    entries: BTreeMap<TxnId, Entry>,
 }
 
 impl Leases {
     /// A transaction expires within `tick` of its time.
     pub fn new(tick: Duration) -> Self {
-        Self { tick, last_tick: Stamp::ZERO, entries: HashMap::default() }
+        Self { tick, last_tick: Stamp::ZERO, entries: BTreeMap::default() }
     }
 
     /// Sets a transaction's limits, with a fresh lease. Without either it is never aborted.

@@ -4,14 +4,16 @@
 //! frame: size of the mode (u32), size of the rows (u32), XXH3-64 of both, mode, Arrow IPC stream
 //! ```
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::ArrowError;
 use bytes::{Buf, Bytes};
+use millrace_machine::File;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{WriteMode, without_views};
@@ -36,22 +38,22 @@ pub fn encode_frame(batch: &RecordBatch, mode: &WriteMode) -> Result<[Vec<u8>; 2
 
 /// The frames of a file, in order. It blocks.
 pub struct Frames {
-    file: File,
-    size_left: u64,
+    file: Arc<dyn File>,
+    unread: Range<u64>,
 }
 
 impl Iterator for Frames {
     type Item = io::Result<(RecordBatch, WriteMode)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (self.size_left > 0).then(|| self.read_frame())
+        (!self.unread.is_empty()).then(|| self.read_frame())
     }
 }
 
 impl Frames {
-    /// The file is at its start.
-    pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { size_left: file.metadata()?.len(), file })
+    /// From the file's start.
+    pub fn new(file: Arc<dyn File>) -> io::Result<Self> {
+        Ok(Self { unread: 0..file.size()?, file })
     }
 
     fn read_frame(&mut self) -> io::Result<(RecordBatch, WriteMode)> {
@@ -69,14 +71,11 @@ impl Frames {
     }
 
     fn read(&mut self, size: usize) -> io::Result<Bytes> {
-        self.size_left =
-            self.size_left.checked_sub(size as u64).ok_or(io::ErrorKind::UnexpectedEof)?;
-        let mut bytes = Vec::with_capacity(size);
-        (&self.file).take(size as u64).read_to_end(&mut bytes)?;
-        if bytes.len() == size {
-            Ok(bytes.into())
-        } else {
-            Err(io::ErrorKind::UnexpectedEof.into())
+        let (start, mut bytes) = (self.unread.start, Vec::new());
+        self.unread.start += size as u64;
+        if self.unread.start > self.unread.end {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        self.file.read_onto(start..self.unread.start, &mut bytes).map(|()| bytes.into())
     }
 }

@@ -1,13 +1,14 @@
 //! The databases and tables, stored as one entry each.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use millrace_core::DatabaseId;
 use millrace_schema::Table;
 use serde::{Deserialize, Serialize};
 
 use crate::entries::Entries;
+use crate::runtime::lock;
 use crate::runtime::threads::Alarm;
 use crate::sink::{SinkError, Store};
 
@@ -63,6 +64,8 @@ pub(crate) struct CatalogStore {
     pub entries: Arc<dyn Entries>,
     pub tables: Arc<Store>,
     pub alarm: Alarm,
+    /// Doomed tables that could not be removed, and so stand in the way of their names.
+    pub leftovers: Arc<Mutex<Vec<Arc<Table>>>>,
 }
 
 impl CatalogStore {
@@ -113,21 +116,37 @@ impl CatalogStore {
 
     /// Creates a table in the sink and then in the catalog, or in neither.
     pub fn create_table(&self, table: &Arc<Table>) -> Result<(), SinkError> {
-        self.tables.sink.check_vacant(table)?;
+        self.make_way_for(table)?;
         self.put(&Entry::Doomed(table.clone()))?;
         let created =
             self.tables.create(table).and_then(|()| Ok(self.put(&Entry::Table(table.clone()))?));
-        // An entry whose put has failed may be stored all the same, and the table be in use.
-        if created.is_err() && self.put(&Entry::Doomed(table.clone())).is_ok() {
-            let _ = self.destroy_table(table);
-        }
-        created
+        created.inspect_err(|_| drop(self.doom_and_destroy(table)))
+    }
+
+    fn make_way_for(&self, table: &Table) -> Result<(), SinkError> {
+        let is_namesake = |each: &&Arc<Table>| each.spec.name == table.spec.name;
+        let leftover = lock(&self.leftovers).iter().find(is_namesake).cloned();
+        leftover.map_or(Ok(()), |leftover| self.doom_and_destroy(&leftover))?;
+        self.tables.sink.check_vacant(table)
+    }
+
+    /// An entry whose put has failed may be stored all the same, and say that the table is live.
+    fn doom_and_destroy(&self, table: &Arc<Table>) -> Result<(), SinkError> {
+        self.note_leftover(table, true);
+        self.put(&Entry::Doomed(table.clone()))?;
+        self.destroy_table(table)
+    }
+
+    fn note_leftover(&self, table: &Arc<Table>, is_left: bool) {
+        let mut leftovers = lock(&self.leftovers);
+        leftovers.retain(|each| each.id != table.id);
+        leftovers.extend(is_left.then(|| table.clone()));
     }
 
     /// Renames a table in the sink and in the catalog, or in neither.
     pub fn rename_table(&self, from: &Arc<Table>, to: &Arc<Table>) -> Result<(), SinkError> {
         let sink = &self.tables.sink;
-        sink.check_vacant(to)?;
+        self.make_way_for(to)?;
         self.put(&Entry::Renaming { from: from.clone(), to: to.clone() })?;
         let settle = |old: &Table, new: &Arc<Table>| {
             sink.rename(old, new).and_then(|()| Ok(self.put(&Entry::Table(new.clone()))?))
@@ -142,7 +161,9 @@ impl CatalogStore {
 
     /// Removes a doomed table's data, and then its entry.
     pub fn destroy_table(&self, table: &Arc<Table>) -> Result<(), SinkError> {
-        self.tables.remove(table)?;
-        Ok(self.remove(&Entry::Doomed(table.clone()))?)
+        let removed = self.tables.remove(table);
+        let outcome = removed.and_then(|()| Ok(self.remove(&Entry::Doomed(table.clone()))?));
+        self.note_leftover(table, outcome.is_err());
+        outcome
     }
 }

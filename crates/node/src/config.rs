@@ -288,7 +288,8 @@ impl Config {
     }
 
     pub(crate) fn segment_size(&self) -> usize {
-        self.log.segment_mib << 20
+        // Simulations are short, and should yet fill segments and stage loads.
+        self.log.segment_mib << if cfg!(test) { 15 } else { 20 }
     }
 
     /// Rows beyond this size are staged rather than logged.

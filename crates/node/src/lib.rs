@@ -24,6 +24,7 @@ mod memory_plan;
 mod messages;
 mod native;
 mod node;
+mod opening;
 mod packed;
 mod records;
 mod recovery;
@@ -31,6 +32,8 @@ mod replicas;
 mod running;
 mod runtime;
 mod shard;
+#[cfg(test)]
+mod simulation;
 pub mod sink;
 pub mod status;
 mod tls;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use futures_lite::future::block_on;
 use millrace_core::TxnId;
+use millrace_machine::machine;
 use millrace_wal::{Archive, LogError, Positions, SegmentId};
 
 use crate::NodeError;
@@ -46,51 +47,66 @@ pub(crate) struct LogKeeper {
 impl LogKeeper {
     pub fn new(context: Arc<Context>, archive: Archive<LogDisk>) -> Self {
         let (sealed, wanted) = Default::default();
-        Self {
+        let keeper = Self {
             context,
             archive,
             sealed,
             wanted,
-            last_checkpoint: Instant::now(),
+            last_checkpoint: machine().now(),
             is_failing: false,
+        };
+        keeper.report_usage();
+        keeper
+    }
+
+    /// Blocks its thread until the end.
+    pub fn run(mut self, inbox: &Receiver<ToKeeper>) -> Result<(), NodeError> {
+        loop {
+            let news = match inbox.recv_timeout(self.patience()) {
+                Ok(ToKeeper::Stop { frees_log: true }) => return block_on(self.free_log()),
+                Ok(ToKeeper::Stop { .. }) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                news => news.ok(),
+            };
+            block_on(self.step(news))?;
         }
     }
 
-    pub fn run(mut self, inbox: &Receiver<ToKeeper>) -> Result<(), NodeError> {
-        self.report_usage();
-        loop {
-            let is_busy = !self.sealed.is_empty() || !self.wanted.is_empty();
-            match inbox.recv_timeout(if is_busy { BUSY_TICK } else { self.quiet_interval() }) {
-                Ok(ToKeeper::Advance { sealed, wanted, ready }) => {
-                    self.sealed.extend(sealed.map(|segment| (Instant::now(), segment)));
-                    self.wanted.push_back((wanted, ready));
-                }
-                Ok(ToKeeper::Decided(txn)) => self.archive.handle_decided(txn),
-                Ok(ToKeeper::Stop { frees_log: true }) => return self.free_log(),
-                Ok(ToKeeper::Stop { .. }) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Err(RecvTimeoutError::Timeout) => {}
+    /// How long the next step may wait for news.
+    pub fn patience(&self) -> Duration {
+        let is_busy = !self.sealed.is_empty() || !self.wanted.is_empty();
+        if is_busy { BUSY_TICK } else { self.quiet_interval() }
+    }
+
+    pub async fn step(&mut self, news: Option<ToKeeper>) -> Result<(), NodeError> {
+        match news {
+            Some(ToKeeper::Advance { sealed, wanted, ready }) => {
+                self.sealed.extend(sealed.map(|segment| (machine().now(), segment)));
+                self.wanted.push_back((wanted, ready));
             }
-            match self.work() {
-                Ok(()) => self.is_failing = false,
-                // A full disk, say. Shards refuse writes until it passes.
-                Err(LogError::Io(error)) if !self.is_failing => {
-                    tracing::error!(%error, "cannot maintain the log; trying again");
-                    self.is_failing = true;
-                }
-                Err(LogError::Io(_)) => {}
-                Err(damage) => return Err(self.context.config.log_error(damage)),
-            }
+            Some(ToKeeper::Decided(txn)) => self.archive.handle_decided(txn),
+            Some(ToKeeper::Stop { .. }) | None => {}
         }
+        match self.work().await {
+            Ok(()) => self.is_failing = false,
+            // A full disk, say. Shards refuse writes until it passes.
+            Err(LogError::Io(error)) if !self.is_failing => {
+                tracing::error!(%error, "cannot maintain the log; trying again");
+                self.is_failing = true;
+            }
+            Err(LogError::Io(_)) => {}
+            Err(damage) => return Err(self.context.config.log_error(damage)),
+        }
+        Ok(())
     }
 
     fn quiet_interval(&self) -> Duration {
         if self.archive.usage().held_bytes > 0 { HOLDING_INTERVAL } else { IDLE_INTERVAL }
     }
 
-    fn work(&mut self) -> Result<(), LogError> {
+    async fn work(&mut self) -> Result<(), LogError> {
         let is_crowded = self.sealed.len() > SEALED_PER_SHARD_MAX * self.context.slots.shards();
         if is_crowded || self.is_failing {
-            self.checkpoint(self.sealed.len())?;
+            self.checkpoint(self.sealed.len()).await?;
         }
         while let Some((segment, _)) = self.wanted.front() {
             self.archive.prepare_segment(*segment)?;
@@ -99,34 +115,34 @@ impl LogKeeper {
             }
         }
         let settled =
-            self.sealed.iter().take_while(|(at, _)| at.elapsed() >= SETTLING_TIME).count();
+            self.sealed.iter().take_while(|(at, _)| machine().since(*at) >= SETTLING_TIME).count();
         let pause = if settled > 0 { BUSY_TICK } else { self.quiet_interval() };
-        if self.last_checkpoint.elapsed() >= pause {
-            self.checkpoint(settled)?;
+        if machine().since(self.last_checkpoint) >= pause {
+            self.checkpoint(settled).await?;
         }
         Ok(())
     }
 
-    fn checkpoint(&mut self, segment_count: usize) -> Result<(), LogError> {
-        let Some(positions) = self.positions() else { return Ok(()) };
+    async fn checkpoint(&mut self, segment_count: usize) -> Result<(), LogError> {
+        let Some(positions) = self.positions().await else { return Ok(()) };
         let segments: Vec<_> =
             self.sealed.iter().take(segment_count).map(|&(_, segment)| segment).collect();
         self.archive.checkpoint(&segments, &positions, self.context.clock.now())?;
         self.sealed.drain(..segment_count);
-        self.last_checkpoint = Instant::now();
+        self.last_checkpoint = machine().now();
         self.report_usage();
         Ok(())
     }
 
-    fn free_log(&mut self) -> Result<(), NodeError> {
-        let Some(positions) = self.positions() else { return Ok(()) };
+    async fn free_log(&mut self) -> Result<(), NodeError> {
+        let Some(positions) = self.positions().await else { return Ok(()) };
         let freed = self.archive.recover(&positions, self.context.clock.now());
         freed.map_err(|cause| self.context.config.log_error(cause))
     }
 
     /// `None` if the node is stopping on a failure.
-    fn positions(&self) -> Option<Positions> {
-        block_on(self.context.coordinator.ask_blocking(ToCoordinator::Positions)).ok()
+    async fn positions(&self) -> Option<Positions> {
+        self.context.coordinator.ask_blocking(ToCoordinator::Positions).await.ok()
     }
 
     fn report_usage(&self) {

@@ -1,6 +1,5 @@
 //! Everything that crosses between cores.
 
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,6 +16,7 @@ use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput, StoredEdge};
 use crate::duplication::{self, DuplicationCommand, Duplicator, Letter};
 use crate::load::{Receipt, Refusal, Write};
 use crate::records::Record;
+use crate::runtime::Accepted;
 use crate::runtime::mailbox::{Message, Reply};
 use crate::shard::{LabelState, Reservation, TxnRequest};
 use crate::sink::{Part, SinkError};
@@ -42,7 +42,7 @@ pub(crate) enum Arrival {
 }
 
 pub(crate) enum ToShard {
-    Connection(TcpStream, Arrival),
+    Connection(Accepted, Arrival),
     /// A write whose label or transaction this shard owns.
     Write(Write, Reply<Result<Receipt, Refusal>>),
     /// Reserves a label for a plain load. `Write` or `AbortLabel` follows.

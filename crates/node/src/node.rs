@@ -13,6 +13,7 @@ use millrace_client::{Client, ClientOptions, Error};
 use crate::context::Context;
 use crate::messages::{Arrival, ToShard};
 use crate::running::{Purpose, Running};
+use crate::runtime::take_over;
 use crate::runtime::threads::Alarm;
 use crate::sink::Sink;
 use crate::{Config, NodeError};
@@ -59,7 +60,8 @@ impl Door {
         // Both sides only read, write and shut down, which any stream socket does.
         let [ours, theirs] = <[_; 2]>::from(pair).map(|end| TcpStream::from(OwnedFd::from(end)));
         let shard = self.connections.fetch_add(1, Ordering::Relaxed) % context.shards.len();
-        context.shards[shard].send_blocking(ToShard::Connection(theirs, Arrival::Native));
+        context.shards[shard]
+            .send_blocking(ToShard::Connection(take_over(theirs), Arrival::Native));
         Ok(ours)
     }
 }

@@ -2,10 +2,8 @@
 //!
 //! Those have a password, so only its user may open it. All calls block.
 
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_storage::Place;
@@ -83,12 +81,6 @@ impl Records {
     }
 }
 
-/// Creates a folder that only its user may open.
-pub(crate) fn private_folder(path: &Path) -> io::Result<Folder> {
-    let folder = Folder::create(path)?;
-    fs::set_permissions(folder.path(), Permissions::from_mode(0o700)).map(|()| folder)
-}
-
 /// Each entry is in the folder of its name.
 struct RecordFolders(PathBuf);
 
@@ -107,7 +99,7 @@ impl Entries for RecordFolders {
     }
 
     fn write(&self, name: &str, json: Option<&str>) -> io::Result<()> {
-        let folder = private_folder(&self.0.join(name))?;
+        let folder = Folder::create(&self.0.join(name))?;
         match json {
             Some(json) => folder.swap_in(FILE_NAME, json.as_bytes())?,
             None => folder.remove(FILE_NAME)?,

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrace_core::{Change, DatabaseId, LabelStore, SlotMap, Stamp, TableId, WriterStore};
+use millrace_machine::machine;
 use millrace_schema::Table;
+use millrace_storage::Place;
 use millrace_table::in_parallel;
 use millrace_wal::{Archive, Disk, Folder, LogError, Positions, SegmentId};
-use uuid::Uuid;
 
 use crate::catalog::{CatalogStore, Entry};
 use crate::cluster::{IDENTITY_FILE, Role};
@@ -60,7 +61,9 @@ pub(crate) struct ShardSeed {
 
 /// Keeps other nodes out of the data folder for as long as the file is open.
 pub(crate) fn lock_data_folder(data_dir: &Path) -> Result<File, NodeError> {
-    let path = Folder::create(data_dir)?.path().join("lock");
+    // Other users may read the tables in it.
+    Place::local(std::path::absolute(data_dir)?).create_folder()?;
+    let path = data_dir.join("lock");
     let named =
         |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     let file = File::create(&path).map_err(named)?;
@@ -73,12 +76,12 @@ pub(crate) fn lock_data_folder(data_dir: &Path) -> Result<File, NodeError> {
 
 fn own_catalog(config: &Config, has_log: bool, alarm: &Alarm) -> Result<EntryFolder, NodeError> {
     let path = config.data_dir.join(Kind::Catalog.name());
-    if config.data_dir.join(IDENTITY_FILE).exists() {
+    if Place::local(config.data_dir.join(IDENTITY_FILE)).exists()? {
         return Err(NodeError::Config(format!(
             "{} is the data folder of a cluster's node; give --coordinator or --etcd",
             config.data_dir.display()
         )));
-    } else if has_log && !path.is_dir() {
+    } else if has_log && !machine().is_folder(&path) {
         // Without this check, the records of every table would pass for those of dropped ones.
         return Err(io::Error::other(format!("{} is missing", path.display())).into());
     }
@@ -102,7 +105,7 @@ pub(crate) fn recover(
         Role::Member(membership) => membership.first_catalog(),
         Role::Owner(ownership) => ownership.entries(Kind::Catalog, alarm),
     };
-    let store = CatalogStore { entries, tables, alarm: alarm.clone() };
+    let store = CatalogStore { entries, tables, alarm: alarm.clone(), leftovers: Arc::default() };
     let entries = store.load()?;
     if !has_log && !entries.is_empty() {
         return Err(config.log_error(LogError::Missing("every file".into())));
@@ -219,7 +222,7 @@ fn shard_seed(
     let databases =
         catalog.databases.iter().map(|(name, id)| CatalogChange::AddDatabase(name.clone(), *id));
     let tables = catalog.tables.iter().map(|seed| CatalogChange::AddTable(seed.table.clone()));
-    let (high, low) = Uuid::new_v4().as_u64_pair();
+    let (high, low) = machine().new_id().as_u64_pair();
     ShardSeed {
         catalog: databases.chain(tables).collect(),
         labels: LabelStore::new(config.label_limits(), slots, index),

@@ -1,32 +1,29 @@
 //! A node's threads, from their start to their end.
 
 use std::fs::File;
+use std::net::TcpStream;
+use std::pin::pin;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use futures_channel::oneshot;
 use futures_lite::future::{block_on, poll_once};
 use millrace_core::SlotMap;
-use millrace_storage::Place;
 
 use crate::acceptor::Acceptor;
 use crate::cluster::{MemberThreads, Membership, Ownership, Role};
-use crate::config::open_warehouse;
 use crate::context::Context;
-use crate::duplication::Inboxes;
-use crate::entries::Kind;
-use crate::key_budget::KeyBudget;
 use crate::log_keeper::{LogKeeper, ToKeeper};
 use crate::memory_plan::MemoryPlan;
-use crate::messages::{Arrival, ToCoordinator, ToShard};
-use crate::recovery::{Recovered, lock_data_folder, recover};
-use crate::replicas::Replicas;
+use crate::messages::{Arrival, ToShard};
+use crate::opening::Outfit;
+use crate::recovery::{Recovered, lock_data_folder};
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
-use crate::runtime::mailbox::{Mailbox, Reply};
+use crate::runtime::mailbox::Mailbox;
+use crate::runtime::take_over;
 use crate::runtime::threads::{Alarm, allowed_cpus, run_executor};
-use crate::sink::{DeltaSink, Sink, Spool, Store};
+use crate::sink::Sink;
 use crate::{Config, NodeError, coordinator, shard};
 
 /// While starting or stopping, how often the wait for a thread's answer looks for a failure.
@@ -60,8 +57,6 @@ impl Running {
     /// Recovers, publishes what the last run left pending, and starts to serve.
     pub fn start(config: &Config, purpose: Purpose) -> Result<Self, NodeError> {
         config.check()?;
-        let tls =
-            config.tls.as_ref().map(crate::tls::acceptor).transpose().map_err(NodeError::Config)?;
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
         if !config.is_in_cluster() {
@@ -87,34 +82,11 @@ impl Running {
             Purpose::Owner(ownership) => (Role::Owner(ownership), None),
         };
         let config = role.membership().map_or_else(|| config.clone(), |member| member.own_config());
-        let (memory, has_delta_sink) = (MemoryPlan::new(&config, slots.shards())?, sink.is_none());
-        // Another sink finds its keys by itself.
-        let keys = KeyBudget::new(if sink.is_some() { usize::MAX } else { memory.key_index });
-        let store = Arc::new(open_store(&config, &role, sink, &pool)?);
-        let recovered = recover(&config, &role, slots, store.clone(), &alarm)?;
-
-        let shards = (0..slots.shards()).map(|_| Mailbox::new()).collect();
-        let (clock, coordinator) = (recovered.clock, Mailbox::new());
-        let (keeper_inbox, keeper_queue) = unbounded();
+        let outfit =
+            Outfit { config, role, sink, slots, http_address, native_address, pool, alarm };
+        let ((context, recovered), (keeper_inbox, keeper_queue)) = (outfit.recover()?, unbounded());
         let mut running = Self {
-            context: Arc::new(Context {
-                config,
-                role,
-                http_address,
-                native_address,
-                memory,
-                keys,
-                slots,
-                clock,
-                shards,
-                coordinator,
-                replicas: Replicas::new(),
-                has_delta_sink,
-                tls,
-                store,
-                pool,
-                alarm,
-            }),
+            context: context.clone(),
             acceptors: (acceptors.into_iter().zip([Arrival::Http, Arrival::Native]))
                 .filter_map(|(acceptor, arrival)| Some((Arc::new(acceptor?), arrival)))
                 .collect(),
@@ -132,15 +104,12 @@ impl Running {
         if let Some(membership) = running.context.role.membership() {
             running.cluster_threads = Some(MemberThreads::start(membership, &running.context)?);
         }
-        running.flush()?;
-        running.context.start_replicas()?;
-        running.start_duplications()?;
-        running.ask_shards(ToShard::Serve)?;
+        running.unless_failed(context.open())??;
         for (acceptor, arrival) in running.acceptors.clone() {
             let (context, mut turns) = (running.context.clone(), (0..slots.shards()).cycle());
-            let deal = move |socket| {
+            let deal = move |socket: TcpStream| {
                 let shard = &context.shards[turns.next().expect("there is a shard")];
-                shard.send_blocking(ToShard::Connection(socket, arrival));
+                shard.send_blocking(ToShard::Connection(take_over(socket), arrival));
             };
             let run = move || {
                 acceptor.run(deal);
@@ -172,17 +141,7 @@ impl Running {
             let run = move || run_executor(cpu, shard::run(context, index, seed, keeper));
             self.shard_threads.push(alarm.spawn(format!("shard-{index}"), run)?);
         }
-        self.ask_shards(ToShard::AwaitIdle)
-    }
-
-    fn start_duplications(&self) -> Result<(), NodeError> {
-        Inboxes::new(&self.context.config.data_dir).remove_abandoned();
-        for (name, record) in self.context.records(Kind::Duplications).read_all()? {
-            self.context
-                .coordinator
-                .send_blocking(ToCoordinator::RestoreDuplication(name, Box::new(record)));
-        }
-        Ok(())
+        self.unless_failed(self.context.clone().ask_shards(ToShard::AwaitIdle))
     }
 
     /// Blocks until the node is stopped, or any part of it fails. Either way all of it stops.
@@ -202,35 +161,27 @@ impl Running {
     pub fn stop(mut self) -> Result<(), NodeError> {
         self.cluster_threads.iter_mut().for_each(MemberThreads::hand_over_ownership);
         self.acceptors.iter().for_each(|(acceptor, _)| acceptor.stop());
-        self.ask_shards(ToShard::Drain)?;
-        let drained_at = self.context.clock.now();
-        self.context.replicas.stop();
-        self.flush()?;
-        self.ask_shards(ToShard::AwaitIdle)?;
+        let context = self.context.clone();
+        self.unless_failed(context.ask_shards(ToShard::Drain))?;
+        let drained_at = context.clock.now();
+        context.replicas.stop();
+        self.unless_failed(context.flush())?;
+        self.unless_failed(context.ask_shards(ToShard::AwaitIdle))?;
         self.end_shards_and_keeper(true);
         self.cluster_threads.iter().for_each(|threads| threads.leave(&self.context, drained_at));
         self.alarms.try_iter().collect()
     }
 
-    fn flush(&mut self) -> Result<(), NodeError> {
-        self.await_answer(self.context.coordinator.ask_blocking(ToCoordinator::Flush))
-    }
-
-    fn ask_shards(&mut self, message: fn(Reply<()>) -> ToShard) -> Result<(), NodeError> {
-        let answers: Vec<_> =
-            self.context.shards.iter().map(|shard| shard.ask_blocking(message)).collect();
-        answers.into_iter().try_for_each(|answer| self.await_answer(answer))
-    }
-
-    /// A thread that has failed never answers, but it raises the alarm.
-    fn await_answer(&mut self, mut answer: oneshot::Receiver<()>) -> Result<(), NodeError> {
-        while block_on(poll_once(&mut answer)) != Some(Ok(())) {
-            if let Ok(alarm) = self.alarms.recv_timeout(ANSWER_CHECK_INTERVAL) {
+    fn unless_failed<T>(&mut self, step: impl Future<Output = T>) -> Result<T, NodeError> {
+        let mut step = pin!(step);
+        loop {
+            if let Some(outcome) = block_on(poll_once(&mut step)) {
+                return Ok(outcome);
+            } else if let Ok(alarm) = self.alarms.recv_timeout(ANSWER_CHECK_INTERVAL) {
                 alarm?;
                 self.is_stop_requested = true;
             }
         }
-        Ok(())
     }
 
     fn end_shards_and_keeper(&mut self, frees_log: bool) {
@@ -239,27 +190,6 @@ impl Running {
         let _ = self.keeper_inbox.send(ToKeeper::Stop { frees_log });
         join(self.keeper_thread.take());
     }
-}
-
-fn open_store(
-    config: &Config,
-    role: &Role,
-    sink: Option<Box<dyn Sink>>,
-    pool: &BlockingPool,
-) -> Result<Store, NodeError> {
-    let sink = match sink {
-        Some(sink) => sink,
-        None => {
-            let open = || open_warehouse(config.warehouse.as_deref(), &config.data_dir);
-            let warehouse = role.warehouse().cloned().map_or_else(open, Ok)?;
-            Box::new(DeltaSink::new(warehouse, role.clone(), config.retention(), pool.clone()))
-        }
-    };
-    let (root, term) = match role.ownership() {
-        Some(ownership) => (ownership.spool(), ownership.term().number()),
-        None => (Place::local(std::path::absolute(config.data_dir.join("spool"))?), 0),
-    };
-    Ok(Store { sink, spool: Spool { root, term, pool: pool.clone() } })
 }
 
 /// Failures have raised the alarm already.

@@ -11,7 +11,8 @@ mod transport;
 mod upload;
 
 pub use local::DRAFT_PREFIX;
-pub use place::{Description, Listed, Place, PutError};
+pub use millrace_machine::Description;
+pub use place::{Listed, Place, PutError};
 pub use source::Source;
 pub use transport::http_agent;
 pub use upload::Upload;

@@ -1,10 +1,9 @@
 //! Whole files on a local disk.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use uuid::Uuid;
+use millrace_machine::{Opening, machine};
 
 /// A crash can leave a file with such a name beside the one that it was to become.
 pub const DRAFT_PREFIX: &str = ".millrace-draft-";
@@ -15,10 +14,10 @@ pub(crate) fn publish(
     contents: &[u8],
     give_name: fn(&Path, &Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = path.with_file_name(format!("{DRAFT_PREFIX}{}", Uuid::new_v4()));
-    let mut file = File::create_new(&draft)?;
-    let written = file.write_all(contents).and_then(|()| file.sync_data());
+    let draft = path.with_file_name(format!("{DRAFT_PREFIX}{}", machine().new_id()));
+    let file = machine().open(&draft, Opening::New)?;
+    let written = file.write_all_at(contents, 0).and_then(|()| file.sync_data());
     let named = written.and_then(|()| give_name(&draft, path));
-    let _ = fs::remove_file(draft);
+    let _ = machine().remove(&draft);
     named
 }

@@ -1,14 +1,11 @@
 //! The name of a file or a folder, and all that can be done with it.
 
-use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use uuid::Uuid;
+use millrace_machine::{Description, Opening, machine};
 
 use crate::bucket::Bucket;
 use crate::{Source, Upload, local};
@@ -19,15 +16,6 @@ pub struct Place {
     bucket: Option<Arc<Bucket>>,
     /// In a bucket, the whole `s3://` URL.
     path: PathBuf,
-}
-
-/// What is known of a file without reading it.
-#[derive(Clone, Copy, Debug)]
-pub struct Description {
-    /// In bytes.
-    pub size: u64,
-    /// By the clock of whatever stores it.
-    pub modified: SystemTime,
 }
 
 /// Something in a folder.
@@ -102,19 +90,19 @@ impl Place {
 
     /// All of a file.
     pub fn read(&self) -> io::Result<Vec<u8>> {
-        match &self.bucket {
-            Some(bucket) => bucket.get(&self.path, None).map(|(bytes, _)| bytes.into()),
-            None => fs::read(&self.path),
+        if let Some(bucket) = &self.bucket {
+            return bucket.get(&self.path, None).map(|(bytes, _)| bytes.into());
         }
+        let mut bytes = Vec::new();
+        machine().open(&self.path, Opening::Read)?.read_all_onto(&mut bytes).map(|()| bytes)
     }
 
     /// Appends a range of a file to `out`.
     pub fn read_range(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
-        let (start, end) = (out.len(), out.len() + (range.end - range.start) as usize);
         let Some(bucket) = &self.bucket else {
-            out.resize(end, 0);
-            return File::open(&self.path)?.read_exact_at(&mut out[start..], range.start);
+            return machine().open(&self.path, Opening::Read)?.read_onto(range, out);
         };
+        let end = out.len() + (range.end - range.start) as usize;
         out.extend_from_slice(&bucket.get(&self.path, Some(range))?.0);
         if out.len() == end { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
     }
@@ -128,7 +116,7 @@ impl Place {
     pub fn open(&self) -> io::Result<Source> {
         match &self.bucket {
             Some(bucket) => Source::remote(bucket.clone(), self.path.clone()),
-            None => File::open(&self.path).map(Source::local),
+            None => machine().open(&self.path, Opening::Read).map(Source::local),
         }
     }
 
@@ -136,8 +124,7 @@ impl Place {
     pub fn describe(&self) -> io::Result<Description> {
         match &self.bucket {
             Some(bucket) => bucket.head(&self.path),
-            None => fs::metadata(&self.path)
-                .and_then(|file| Ok(Description { size: file.len(), modified: file.modified()? })),
+            None => machine().describe(&self.path),
         }
     }
 
@@ -148,12 +135,10 @@ impl Place {
 
     /// What is directly in a folder. Only a local one can be missing.
     pub fn list(&self) -> io::Result<Vec<Listed>> {
-        let listed = |entry: io::Result<fs::DirEntry>| {
-            Ok(Listed { name: entry?.file_name().to_string_lossy().into(), description: None })
-        };
+        let listed = |name| Listed { name, description: None };
         match &self.bucket {
             Some(bucket) => bucket.list(&self.path),
-            None => fs::read_dir(&self.path)?.map(listed).collect(),
+            None => Ok(machine().list(&self.path)?.into_iter().map(listed).collect()),
         }
     }
 
@@ -166,7 +151,7 @@ impl Place {
     pub fn create(&self) -> io::Result<Upload> {
         match &self.bucket {
             Some(bucket) => Ok(Upload::remote(bucket.clone(), self.path.clone())),
-            None => File::create_new(&self.path).map(Upload::local),
+            None => machine().open(&self.path, Opening::New).map(Upload::local),
         }
     }
 
@@ -174,7 +159,9 @@ impl Place {
     pub fn put(&self, contents: Vec<u8>) -> io::Result<()> {
         match &self.bucket {
             Some(bucket) => bucket.put(&self.path, contents.into()),
-            None => local::publish(&self.path, &contents, |draft, path| fs::rename(draft, path)),
+            None => {
+                local::publish(&self.path, &contents, |draft, path| machine().rename(draft, path))
+            }
         }
     }
 
@@ -183,7 +170,7 @@ impl Place {
         let Some(bucket) = &self.bucket else {
             // A link, unlike a rename, fails if the name is taken.
             let linked =
-                local::publish(&self.path, &contents, |draft, path| fs::hard_link(draft, path));
+                local::publish(&self.path, &contents, |draft, path| machine().link(draft, path));
             return linked.map_err(|error| match error.kind() {
                 ErrorKind::AlreadyExists => PutError::Taken,
                 _ => error.into(),
@@ -194,7 +181,7 @@ impl Place {
 
     /// Fails unless [`Self::put_new`] can be trusted in this folder.
     pub fn check_conditional_puts(&self) -> io::Result<()> {
-        let probe = self.join(format!(".millrace-probe-{}", Uuid::new_v4()));
+        let probe = self.join(format!(".millrace-probe-{}", machine().new_id()));
         // A wrong region or token shows at once here, while a put would be tried again.
         probe.exists().map_err(|error| self.name_in(error))?;
         probe.put_new(b"first".into()).map_err(|error| self.name_in(error))?;
@@ -213,7 +200,7 @@ impl Place {
     pub fn rename(&self, to: &Self) -> io::Result<()> {
         match &self.bucket {
             Some(bucket) => bucket.rename(&self.path, &to.path),
-            None => fs::rename(&self.path, &to.path),
+            None => machine().rename(&self.path, &to.path),
         }
     }
 
@@ -228,7 +215,7 @@ impl Place {
         match &self.bucket {
             Some(bucket) => bucket.remove(paths),
             None => paths
-                .filter_map(|path| if_there(fs::remove_file(path)).err())
+                .filter_map(|path| if_there(machine().remove(&path)).err())
                 .last()
                 .map_or(Ok(()), Err),
         }
@@ -244,24 +231,22 @@ impl Place {
     pub fn remove_folder_if(&self, check: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
         match &self.bucket {
             Some(bucket) => bucket.remove_all(&self.path, check),
-            None => check().and_then(|()| if_there(fs::remove_dir_all(&self.path))).map(drop),
+            None => check().and_then(|()| if_there(machine().remove_folder(&self.path))).map(drop),
         }
         .map_err(|error| self.name_in(error))
     }
 
     /// Creates a folder and those above it durably, if need be.
     pub fn create_folder(&self) -> io::Result<()> {
-        if self.is_remote() || self.path.is_dir() {
+        if self.is_remote() {
             return Ok(());
         }
-        self.parent().create_folder()?;
-        fs::create_dir_all(&self.path).map_err(|error| self.name_in(error))?;
-        self.parent().sync_folder()
+        machine().create_folder_durably(&self.path, 0o777).map_err(|error| self.name_in(error))
     }
 
     /// Makes the names in a folder durable.
     pub fn sync_folder(&self) -> io::Result<()> {
-        if self.is_remote() { Ok(()) } else { File::open(&self.path)?.sync_all() }
+        if self.is_remote() { Ok(()) } else { machine().sync_folder(&self.path) }
     }
 
     /// In bytes.
@@ -269,7 +254,7 @@ impl Place {
         if self.is_remote() {
             return Ok(u64::MAX);
         }
-        Ok(rustix::fs::statvfs(&self.path).map(|disk| disk.f_bavail * disk.f_frsize)?)
+        machine().space(&self.path).map(|space| space.free)
     }
 }
 

@@ -3,13 +3,13 @@
 //! Parquet is read a page at a time, from each column in turn. An object is therefore fetched in
 //! large blocks, as they are needed, into a sparse local file.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use millrace_machine::File;
 
 use crate::bucket::Bucket;
 
@@ -17,7 +17,7 @@ const BLOCK_SIZE: u64 = 4 << 20;
 
 /// An open file, or the local copy of an object.
 pub struct Source {
-    file: File,
+    file: Arc<dyn File>,
     object: Option<Object>,
 }
 
@@ -28,7 +28,7 @@ struct Object {
 }
 
 impl Source {
-    pub(crate) fn local(file: File) -> Self {
+    pub(crate) fn local(file: Arc<dyn File>) -> Self {
         Self { file, object: None }
     }
 
@@ -38,11 +38,11 @@ impl Source {
         file.set_len(size)?;
         file.write_all_at(&first, 0)?;
         let has_block = (0..size.div_ceil(BLOCK_SIZE)).map(|block| (block == 0).into()).collect();
-        Ok(Self { file, object: Some(Object { bucket, path, has_block }) })
+        Ok(Self { file: Arc::new(file), object: Some(Object { bucket, path, has_block }) })
     }
 
     /// A file of the right size, which has the right bytes at least in `range`.
-    pub fn with_range(&self, range: Range<u64>) -> io::Result<&File> {
+    pub fn with_range(&self, range: Range<u64>) -> io::Result<&Arc<dyn File>> {
         let Some(Object { bucket, path, has_block }) = &self.object else { return Ok(&self.file) };
         let blocks = (0..range.end.div_ceil(BLOCK_SIZE)).zip(has_block);
         for (block, is_there) in blocks.skip((range.start / BLOCK_SIZE) as usize) {
@@ -57,7 +57,7 @@ impl Source {
     }
 
     /// All of it.
-    pub fn into_file(self) -> io::Result<File> {
+    pub fn into_file(self) -> io::Result<Arc<dyn File>> {
         self.with_range(0..u64::MAX)?;
         Ok(self.file)
     }

@@ -1,13 +1,12 @@
 //! A file that is written from its start to its end.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use millrace_machine::File;
 use object_store::MultipartId;
 use object_store::multipart::{MultipartStore, PartId};
-use rustix::fs::{Advice, fadvise};
 
 use crate::bucket::{Bucket, block_on};
 
@@ -21,7 +20,7 @@ pub struct Upload {
 }
 
 enum Target {
-    File(File),
+    File(Arc<dyn File>),
     Object(Object),
 }
 
@@ -34,7 +33,7 @@ struct Object {
 }
 
 impl Upload {
-    pub(crate) fn local(file: File) -> Self {
+    pub(crate) fn local(file: Arc<dyn File>) -> Self {
         Self { target: Target::File(file), size: 0 }
     }
 
@@ -45,15 +44,18 @@ impl Upload {
 
     /// Adds to its end. After an error it is of no further use.
     pub fn append(&mut self, pieces: &[Vec<u8>]) -> io::Result<()> {
-        match &mut self.target {
-            Target::File(file) => {
-                pieces.iter().try_for_each(|piece| file.write_all(piece))?;
-                // Starts the write-back, so that the sync at the end has less to wait for.
-                let _ = fadvise(file, self.size, None, Advice::DontNeed);
+        let start = self.size;
+        for piece in pieces {
+            match &mut self.target {
+                Target::File(file) => file.write_all_at(piece, self.size)?,
+                Target::Object(object) => object.append(piece)?,
             }
-            Target::Object(object) => pieces.iter().try_for_each(|piece| object.append(piece))?,
+            self.size += piece.len() as u64;
         }
-        self.size += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+        if let Target::File(file) = &self.target {
+            // So that the sync at the end has less to wait for.
+            file.forget_cached(start);
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! A file on its way to disk.
 
+use millrace_machine::machine;
 use millrace_storage::{Place, Upload};
-use uuid::Uuid;
 
 use crate::{Add, FileStats, TableError, TableFolder};
 
@@ -43,7 +43,7 @@ impl DataFile {
     pub fn create(folder: &TableFolder) -> Result<Self, TableError> {
         Self::create_named(
             folder,
-            format!("{}{}{SUFFIX}", folder.data_file_prefix(), Uuid::new_v4()),
+            format!("{}{}{SUFFIX}", folder.data_file_prefix(), machine().new_id()),
         )
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use millrace_core::NodeId;
+use millrace_machine::machine;
 use millrace_storage::Place;
 
 use crate::TableError;
@@ -51,7 +52,8 @@ impl TableFolder {
             return Ok(());
         }
         match root.rename(&to) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && to.path().is_dir() => {}
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && machine().is_folder(to.path()) => {}
             renamed => renamed.map_err(TableError::at(root.path()))?,
         }
         *root = to;

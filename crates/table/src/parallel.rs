@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use millrace_machine::machine;
+
 /// Uses this thread and others, up to `thread_count` in all and as far as they can be had. The
 /// results are in the order of the items.
 pub fn in_parallel<T: Send, R: Send>(
@@ -9,6 +11,7 @@ pub fn in_parallel<T: Send, R: Send>(
     thread_count: usize,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
+    let thread_count = if machine().has_threads() { thread_count } else { 1 };
     let helper_count = items.len().min(thread_count).saturating_sub(1);
     let queue = Mutex::new(items.into_iter().enumerate());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();

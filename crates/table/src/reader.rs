@@ -1,6 +1,5 @@
 //! Reads a table's own files back.
 
-use std::fs::File;
 use std::io::BufReader;
 
 use arrow_array::{BooleanArray, RecordBatch};
@@ -9,10 +8,12 @@ use arrow_select::filter::filter_record_batch;
 use bytes::Bytes;
 use foldhash::HashSet;
 use millrace_decode::{Upgrade, parquet_reader};
+use millrace_machine::FileReader;
 use millrace_schema::Column;
 use millrace_storage::{Place, Source};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use roaring::RoaringBitmap;
 
@@ -37,7 +38,7 @@ pub(crate) struct Chunks {
 impl Chunks {
     pub fn open(place: &Place) -> std::io::Result<Self> {
         let source = place.open()?;
-        Ok(Self { size: source.with_range(0..0)?.metadata()?.len(), source })
+        Ok(Self { size: source.with_range(0..0)?.size()?, source })
     }
 }
 
@@ -48,14 +49,20 @@ impl Length for Chunks {
 }
 
 impl ChunkReader for Chunks {
-    type T = BufReader<File>;
+    type T = BufReader<FileReader>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        self.source.with_range(start..start.saturating_add(READ_AHEAD))?.get_read(start)
+        let file = self.source.with_range(start..start.saturating_add(READ_AHEAD))?.clone();
+        Ok(BufReader::new(FileReader { file, offset: start }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        self.source.with_range(start..start.saturating_add(length as u64))?.get_bytes(start, length)
+        let (range, mut bytes) = (start..start.saturating_add(length as u64), Vec::new());
+        if range.end > self.size {
+            return Err(ParquetError::EOF("a page lies beyond the file's end".into()));
+        }
+        self.source.with_range(range.clone())?.read_onto(range, &mut bytes)?;
+        Ok(bytes.into())
     }
 }
 

@@ -1,11 +1,10 @@
 //! The little that the log asks of a disk, apart from appending.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Advice, fadvise};
+use millrace_machine::{File, Opening, machine};
 
 /// One folder of files. Every call blocks.
 pub trait Disk {
@@ -75,33 +74,24 @@ impl<D: Disk + ?Sized> Disk for Arc<D> {
     }
 }
 
-/// A folder of the local file system.
+/// A folder of the local file system, which only its user may read.
 #[derive(Clone, Debug)]
 pub struct Folder {
     path: PathBuf,
     /// Kept open, so that a sync cannot fail for lack of descriptors.
-    handle: Arc<File>,
+    handle: Arc<dyn File>,
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Cached pages would only slow the direct writes that follow, and nobody reads these files twice.
-fn drop_from_page_cache(file: &File) {
-    let _ = fadvise(file, 0, None, Advice::DontNeed);
-}
-
 impl Folder {
     /// Opens a folder, creating it and its parents durably if need be.
     pub fn create(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        if let Some(parent) = path.parent().filter(|_| !path.is_dir()) {
-            let parent = Self::create(parent)?;
-            fs::create_dir_all(&path).map_err(naming(&path))?;
-            parent.sync_names()?;
-        }
-        let handle = File::open(&path).map_err(naming(&path))?.into();
+        machine().create_folder_durably(&path, 0o700).map_err(naming(&path))?;
+        let handle = machine().open(&path, Opening::Read).map_err(naming(&path))?;
         Ok(Self { path, handle })
     }
 
@@ -111,41 +101,39 @@ impl Folder {
     }
 }
 
+// Cached pages would only slow the direct writes that follow, and nobody reads these files twice.
 impl Disk for Folder {
     fn list(&self) -> io::Result<Vec<String>> {
-        let entries = fs::read_dir(&self.path).map_err(naming(&self.path))?;
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        machine().list(&self.path).map_err(naming(&self.path))
     }
 
     fn read(&self, name: &str, out: &mut Vec<u8>) -> io::Result<()> {
         let path = self.path.join(name);
         out.clear();
-        let mut file = File::open(&path).map_err(naming(&path))?;
-        file.read_to_end(out).map_err(naming(&path))?;
-        drop_from_page_cache(&file);
-        Ok(())
+        let file = machine().open(&path, Opening::Read).map_err(naming(&path))?;
+        file.read_all_onto(out).map(|()| file.forget_cached(0)).map_err(naming(&path))
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let path = self.path.join(name);
-        let mut file = File::create(&path).map_err(naming(&path))?;
-        if let Err(error) = file.write_all(contents).and_then(|()| file.sync_data()) {
+        let file = machine().open(&path, Opening::Replace).map_err(naming(&path))?;
+        if let Err(error) = file.write_all_at(contents, 0).and_then(|()| file.sync_data()) {
             // On a full disk, half a file would only make things worse.
-            let _ = fs::remove_file(&path);
+            let _ = machine().remove(&path);
             return Err(naming(&path)(error));
         }
-        drop_from_page_cache(&file);
+        file.forget_cached(0);
         Ok(())
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let from = self.path.join(from);
-        fs::rename(&from, self.path.join(to)).map_err(naming(&from))
+        machine().rename(&from, &self.path.join(to)).map_err(naming(&from))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         let path = self.path.join(name);
-        fs::remove_file(&path).map_err(naming(&path))
+        machine().remove(&path).map_err(naming(&path))
     }
 
     fn sync_names(&self) -> io::Result<()> {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use millrace_core::{DatabaseId, TableId};
+use millrace_machine::machine;
 use millrace_schema::{Column, DefaultValue, Statement, Table, TableName, TableSpec};
 use serde::Serialize;
-use uuid::Uuid;
 
 use super::publisher::Publisher;
 use super::{Coordinator, HUNG_TABLE_WAIT};
@@ -190,7 +190,7 @@ impl Coordinator {
     }
 
     pub(super) async fn create_database(&self, name: String) -> Result<(), SinkError> {
-        let id = DatabaseId(Uuid::new_v4());
+        let id = DatabaseId(machine().new_id());
         let entry = Entry::Database { name: name.clone(), id };
         self.in_store(move |store| store.put(&entry)).await?;
         self.take_up_database(name, id).await;
@@ -233,7 +233,7 @@ impl Coordinator {
             return Err(format!("a node has at most {TABLE_COUNT_MAX} tables").into());
         }
         let id = loop {
-            let id = TableId(Uuid::new_v4());
+            let id = TableId(machine().new_id());
             if !self.tables_by_tag.borrow().contains_key(&id.tag()) {
                 break id;
             }

@@ -46,7 +46,7 @@ use crate::recovery::{CoordinatorSeed, TableSeed};
 use crate::runtime::condition::Condition;
 use crate::runtime::mailbox::{Reply, Stopped};
 use crate::runtime::turns::Turns;
-use crate::runtime::{spawn, within};
+use crate::runtime::{spawn, within, yield_if_needed};
 use crate::status::CoordinatorStatus;
 
 /// How long a start, a stop or a DDL waits for a table that neither commits nor fails.
@@ -112,7 +112,7 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
     spawn(coordinator.clone().run_timers());
     while let Some(message) = coordinator.context.coordinator.receive().await {
         coordinator.handle(message);
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
 }
 

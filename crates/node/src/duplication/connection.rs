@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use futures_rustls::TlsConnector;
 use futures_rustls::pki_types::ServerName;
-use glommio::net::TcpStream;
 use millrace_protocol::{Encoder, Frames, Message, Sum};
 
 use super::DuplicationSettings;
+use crate::runtime::TcpStream;
 use crate::runtime::socket::{self, Stream, patiently};
 use crate::sink::SinkError;
 use crate::tls;

@@ -1,13 +1,12 @@
 //! Where the parts of each source's shipment wait for its commit. All calls block.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use millrace_core::Origin;
+use millrace_machine::{Opening, machine};
 use millrace_table::staged_name;
 use millrace_wal::{Disk, Folder};
 
@@ -34,7 +33,7 @@ impl Inboxes {
         let folder = Folder::create(&self.path(origin))?;
         obsolete.iter().for_each(|&key| drop(folder.remove(&staged_name(key))));
         let sized = |name: String| {
-            Some((name.parse().ok()?, folder.path().join(name).metadata().ok()?.len()))
+            Some((name.parse().ok()?, machine().describe(&folder.path().join(name)).ok()?.size))
         };
         Ok(folder.list()?.into_iter().filter_map(sized).collect())
     }
@@ -42,34 +41,30 @@ impl Inboxes {
     /// It is durable when this returns. A repeat changes nothing.
     pub(super) fn put(&self, Piece { origin, key, offset, bytes }: Piece<'_>) -> io::Result<()> {
         let folder = self.path(origin);
-        let file = File::options()
-            .create(true)
-            .truncate(false)
-            .write(true)
-            .open(folder.join(staged_name(key)))?;
-        if file.metadata()?.len() < offset {
+        let file = machine().open(&folder.join(staged_name(key)), Opening::Update)?;
+        if file.size()? < offset {
             return Err(io::Error::other("a piece has come without the one before it"));
         }
-        let disk = rustix::fs::fstatvfs(&file)?;
-        if disk.f_bavail * disk.f_frsize < FREE_SPACE_MIN.min(disk.f_blocks * disk.f_frsize / 20) {
+        let space = machine().space(&folder)?;
+        if space.free < FREE_SPACE_MIN.min(space.total / 20) {
             return Err(io::Error::other("its disk is nearly full"));
         }
         file.write_all_at(bytes, offset)?;
         file.sync_data()?;
-        if offset == 0 { File::open(folder)?.sync_all() } else { Ok(()) }
+        if offset == 0 { machine().sync_folder(&folder) } else { Ok(()) }
     }
 
     pub fn clear(&self, origin: Origin) -> io::Result<()> {
-        fs::read_dir(self.path(origin))?.try_for_each(|entry| fs::remove_file(entry?.path()))
+        let folder = self.path(origin);
+        machine().list(&folder)?.iter().try_for_each(|name| machine().remove(&folder.join(name)))
     }
 
     pub fn remove_abandoned(&self) {
-        let is_old = |entry: &fs::DirEntry| {
-            Some(entry.metadata().ok()?.modified().ok()?.elapsed().ok()? > AGE_MAX)
-        };
-        let inboxes = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        inboxes
-            .filter(|inbox| is_old(inbox) == Some(true))
-            .for_each(|inbox| drop(fs::remove_dir_all(inbox.path())));
+        let now = machine().wall_time();
+        for inbox in machine().list(&self.0).into_iter().flatten().map(|name| self.0.join(name)) {
+            if machine().describe(&inbox).is_ok_and(|found| found.modified + AGE_MAX < now) {
+                let _ = machine().remove_folder(&inbox);
+            }
+        }
     }
 }

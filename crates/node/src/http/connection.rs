@@ -2,13 +2,12 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::Shutdown;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
-use glommio::net::TcpStream;
 
 use super::head::{Framing, HEADER_COUNT_MAX, Head, Rejection};
 use super::response::{Response, Status};
+use crate::runtime::TcpStream;
 use crate::runtime::socket::{self, STALL_TIMEOUT, patiently};
 use crate::shard::{Lease, Shard};
 
@@ -162,7 +161,7 @@ impl Connection {
     }
 
     pub async fn end_writing(&mut self) -> io::Result<()> {
-        Ok(self.stream.shutdown(Shutdown::Write).await?)
+        self.stream.close().await
     }
 
     pub async fn linger(&mut self) -> io::Result<()> {

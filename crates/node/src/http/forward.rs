@@ -14,6 +14,7 @@ use super::head::{Framing, Head};
 use super::response::{Response, Status};
 use crate::cluster::{Membership, Route, Target};
 use crate::load::{BodySource, Refusal};
+use crate::runtime::yield_if_needed;
 use crate::shard::Shard;
 
 const PIECE_SIZE: usize = 128 << 10;
@@ -176,7 +177,7 @@ async fn send_body(
             // It has refused the request already.
             return Err(Failure::Unknown);
         }
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
 }
 

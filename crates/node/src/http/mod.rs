@@ -23,13 +23,13 @@ use self::body::Body;
 use self::connection::Connection;
 use self::response::{Response, Status};
 use self::routes::Route;
-use crate::runtime::socket;
+use crate::runtime::{Accepted, adopt, yield_if_needed};
 use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 
 /// Answers one connection's requests, in order, until it closes.
-pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream) {
+pub(crate) async fn serve(shard: Rc<Shard>, stream: Accepted) {
     let Some(seat) = shard.seat_connection() else { return };
-    let mut connection = Connection::new(socket::adopt(stream));
+    let mut connection = Connection::new(adopt(stream));
     let outcome = if seat.is_served {
         serve_requests(&shard, connection).await
     } else {
@@ -74,6 +74,6 @@ async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result
             futures_lite::future::yield_now().await;
         }
         // Pipelined requests that need no waiting would otherwise have the shard to themselves.
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
 }

@@ -16,7 +16,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_rustls::TlsAcceptor;
-use glommio::net::TcpStream;
 use millrace_core::WriterId;
 use millrace_protocol::{Fault, FrameError, Message};
 
@@ -25,8 +24,8 @@ use self::link::Link;
 use self::session::Session;
 pub(crate) use self::writers::Writers;
 use crate::messages::{Arrival, ToShard};
-use crate::runtime::socket::{self, Stream, patiently};
-use crate::runtime::within;
+use crate::runtime::socket::{Stream, patiently};
+use crate::runtime::{Accepted, TcpStream, adopt, within};
 use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 use crate::users;
 
@@ -53,12 +52,12 @@ impl From<FrameError> for Ending {
 }
 
 /// Serves one connection until it closes. `writer` is set if another shard has read its greeting.
-pub(crate) async fn serve(shard: Rc<Shard>, stream: std::net::TcpStream, writer: Option<WriterId>) {
+pub(crate) async fn serve(shard: Rc<Shard>, stream: Accepted, writer: Option<WriterId>) {
     if let Some(membership) = shard.context.role.membership() {
         return Box::pin(relay::to_owner(&shard, membership, stream)).await;
     }
     let (Some(seat), Ok(spare)) = (shard.seat_connection(), stream.try_clone()) else { return };
-    let stream = match (socket::adopt(stream), &shard.context.tls, writer) {
+    let stream = match (adopt(stream), &shard.context.tls, writer) {
         (socket, Some(acceptor), None) => {
             match patiently(GREETING_TIMEOUT, Box::pin(accept(acceptor, socket))).await {
                 Ok(stream) => stream,

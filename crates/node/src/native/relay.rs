@@ -7,12 +7,11 @@ use std::io;
 
 use futures_lite::future::{or, pending};
 use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use glommio::net::TcpStream;
 use millrace_core::TableId;
 use millrace_protocol::{Fault, Message};
 
 use crate::cluster::{Membership, Target};
-use crate::runtime::socket;
+use crate::runtime::{Accepted, TcpStream, adopt, socket, yield_if_needed};
 use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
 
 /// What the budget allows each connection, for either direction.
@@ -20,8 +19,8 @@ const SMALL_BUFFER_SIZE: usize = 2 << 10;
 /// For its requests, while there is memory.
 const LARGE_BUFFER_SIZE: usize = 64 << 10;
 
-pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: std::net::TcpStream) {
-    let (Some(seat), mut client) = (shard.seat_connection(), socket::adopt(stream)) else { return };
+pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: Accepted) {
+    let (Some(seat), mut client) = (shard.seat_connection(), adopt(stream)) else { return };
     let reach = async {
         seat.is_served.then_some(()).ok_or(TOO_MANY_CONNECTIONS)?;
         membership.await_current().await?;
@@ -64,7 +63,7 @@ async fn copy(
     let mut buffer = vec![0; buffer_size];
     while let count @ 1.. = from.read(&mut buffer).await? {
         to.write_all(&buffer[..count]).await?;
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ const THREAD_COUNT_MAX: usize = 256;
 const HUNG_CALL_WAIT: Duration = Duration::from_secs(10);
 
 /// `None` ends the thread that takes it.
-type Job = Option<Box<dyn FnOnce() + Send>>;
+pub(crate) type Job = Option<Box<dyn FnOnce() + Send>>;
 
 /// Threads that are started when all are busy, so that a table whose calls hang holds up no other.
 ///
@@ -96,6 +96,16 @@ impl BlockingPool {
         threads.add()?;
         let pool = Self { jobs, threads };
         Ok((pool.clone(), PoolThreads(pool)))
+    }
+
+    /// Whoever has the queue runs the jobs.
+    #[cfg(test)]
+    pub fn without_threads(alarm: &Alarm) -> (Self, Receiver<Job>) {
+        let (jobs, queue) = unbounded();
+        let (handles, cpus, folder_lock) = Default::default();
+        let (spare, alarm) = ((isize::MAX / 2).into(), alarm.clone());
+        let threads = Threads { queue: queue.clone(), handles, spare, cpus, alarm, folder_lock };
+        (Self { jobs, threads: threads.into() }, queue)
     }
 
     /// Queues `job` now. It runs whether or not the result is awaited.

@@ -1,8 +1,9 @@
 //! The node's one clock.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use millrace_core::Stamp;
+use millrace_machine::machine;
 
 /// Wall-clock time at start-up plus monotonic time since. All cores read the same time without
 /// sharing a counter, and a step of the system's clock cannot turn it back.
@@ -13,13 +14,13 @@ pub(crate) struct Clock {
 }
 
 pub(crate) fn wall_time() -> Stamp {
-    Stamp::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    machine().wall_time().into()
 }
 
 impl Clock {
     /// A clock that only shows times after `floor`, the last stamp of any earlier run.
     pub fn starting_after(floor: Stamp) -> Self {
-        Self { start: wall_time().max(floor + Duration::from_millis(1)), started: Instant::now() }
+        Self { start: wall_time().max(floor + Duration::from_millis(1)), started: machine().now() }
     }
 
     pub fn now(&self) -> Stamp {
@@ -27,6 +28,6 @@ impl Clock {
     }
 
     pub fn uptime(&self) -> Duration {
-        self.started.elapsed()
+        machine().since(self.started)
     }
 }

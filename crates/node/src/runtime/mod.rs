@@ -10,17 +10,32 @@ mod tasks;
 pub(crate) mod threads;
 mod timer;
 pub(crate) mod turns;
+#[cfg_attr(test, allow(unused))]
+mod uring;
 mod watchdog;
 
+use std::time::Duration;
+
 pub(crate) use self::latch::{Latch, lock};
-pub(crate) use self::tasks::spawn;
-pub(crate) use self::timer::{sleep, within};
+#[cfg(not(test))]
+pub(crate) use self::uring::*;
+#[cfg(test)]
+pub(crate) use crate::simulation::runtime::*;
+
+/// `None` if `future` takes longer than `limit`. No timer is set for one that is ready.
+pub(crate) async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let expiry = async {
+        sleep(limit).await;
+        None
+    };
+    futures_lite::future::or(async { Some(future.await) }, expiry).await
+}
 
 /// For long work: once its time slice is over, lets other tasks run, and those that they wake.
 /// With a single yield, each link in a small write's chain of tasks would wait a whole slice.
 pub(crate) async fn give_way() {
     const CHAIN_LENGTH: usize = 4;
-    if glommio::executor().need_preempt() {
+    if is_slice_over() {
         for _ in 0..=CHAIN_LENGTH {
             futures_lite::future::yield_now().await;
         }

@@ -4,13 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite};
 use futures_rustls::TlsStream;
-use glommio::net::TcpStream;
+use millrace_machine::machine;
 
-use super::within;
+use super::{TcpStream, within, yield_if_needed};
 
 /// The longest silence in the middle of a request or a response.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -18,14 +18,8 @@ const LINGER_SILENCE: Duration = Duration::from_secs(2);
 const LINGER_TIME_MAX: Duration = Duration::from_secs(60);
 const LINGER_BUFFER_SIZE: usize = 32 << 10;
 
-/// Hands a socket to this thread's executor.
-pub(crate) fn adopt(stream: std::net::TcpStream) -> TcpStream {
-    TcpStream::from(socket2::Socket::from(stream))
-}
-
 pub(crate) async fn connect(address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
-    let stream = patiently(limit, async { Ok(TcpStream::connect(address).await?) }).await?;
-    Ok(stream.set_nodelay(true).map(|()| stream)?)
+    patiently(limit, super::connect(address)).await
 }
 
 /// A connection of the native protocol.
@@ -91,13 +85,13 @@ pub(crate) async fn patiently<T>(
 /// Discards what the client still sends, once writing is shut down. Closing with unread input would reset the connection,
 /// and a client that sends its whole request first would never see the answer.
 pub(crate) async fn linger(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
-    let (started, mut buffer) = (Instant::now(), vec![0; 64]);
+    let (started, mut buffer) = (machine().now(), vec![0; 64]);
     while patiently(LINGER_SILENCE, stream.read(&mut buffer)).await? > 0
-        && started.elapsed() < LINGER_TIME_MAX
+        && machine().since(started) < LINGER_TIME_MAX
     {
         // Only a client that really goes on sending is worth a larger buffer.
         buffer.resize(LINGER_BUFFER_SIZE, 0);
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
     Ok(())
 }

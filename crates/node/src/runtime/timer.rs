@@ -41,7 +41,7 @@ fn arm() {
         Some(end)
     });
     let Some(end) = end else { return };
-    super::spawn(async move {
+    super::tasks::spawn(async move {
         glommio::timer::sleep(end.saturating_duration_since(Instant::now())).await;
         let due = TIMERS.with_borrow_mut(|timers| {
             timers.running.retain(|&other| other != end);
@@ -68,43 +68,37 @@ pub(crate) async fn sleep(duration: Duration) {
         timers.last_id
     });
     let entry = Entry((Instant::now() + duration, id));
+    // It stays with the task that first polls it, so once is enough.
+    let mut is_waiting = false;
     poll_fn(|context| {
         if Instant::now() >= entry.0.0 {
             return Poll::Ready(());
+        } else if !std::mem::replace(&mut is_waiting, true) {
+            TIMERS
+                .with_borrow_mut(|timers| timers.waiting.insert(entry.0, context.waker().clone()));
+            arm();
         }
-        TIMERS.with_borrow_mut(|timers| timers.waiting.insert(entry.0, context.waker().clone()));
-        arm();
         Poll::Pending
     })
     .await;
 }
 
-/// `None` if `future` takes longer than `limit`. No timer is set for one that is ready.
-pub(crate) async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let expiry = async {
-        sleep(limit).await;
-        None
-    };
-    futures_lite::future::or(async { Some(future.await) }, expiry).await
-}
-
 #[cfg(test)]
 mod tests {
+    use futures_lite::future::or;
+
     use super::*;
     use crate::runtime::threads::run_executor;
 
     #[test]
     fn many_waits_share_few_timers_and_leave_nothing_behind() {
         let test = async {
-            let brief = || async {
-                within(Duration::from_secs(3600), sleep(Duration::from_millis(20))).await
-            };
+            let brief = || or(sleep(Duration::from_secs(3600)), sleep(Duration::from_millis(20)));
             let tasks: Vec<_> = (0..5000).map(|_| glommio::spawn_local(brief())).collect();
             assert!(TIMERS.with_borrow(|timers| timers.running.len()) < 10);
             for task in tasks {
-                assert_eq!(task.await, Some(()));
+                task.await;
             }
-            assert_eq!(within(Duration::from_millis(1), std::future::pending::<()>()).await, None);
             assert!(TIMERS.with_borrow(|timers| timers.waiting.is_empty()));
         };
         run_executor(None, test).unwrap();

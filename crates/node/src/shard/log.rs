@@ -11,7 +11,6 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use glommio::io::{DmaFile, OpenOptions};
 use millrace_core::Stamp;
 use millrace_wal::{Group, LogWriter, Record, SegmentId};
 use rustix::fs::OFlags;
@@ -21,10 +20,10 @@ use crate::cluster::SharedLog;
 use crate::context::Context;
 use crate::log_keeper::ToKeeper;
 use crate::runtime::condition::Condition;
-use crate::runtime::{sleep, spawn, within};
+use crate::runtime::{DirectFile, sleep, spawn, within};
 
 enum Segment {
-    File(DmaFile),
+    File(DirectFile),
     Shared(Arc<SharedLog>),
 }
 
@@ -158,7 +157,7 @@ impl Shard {
                 let next =
                     log.next_file.take().expect("a segment is sealed only once the next is open");
                 if let Segment::File(sealed) = std::mem::replace(&mut file, next) {
-                    spawn(async { drop(sealed.close().await) });
+                    spawn(sealed.close());
                 }
                 spawn(
                     self.clone().obtain_segment(Some(group.segment), group.segment.next().next()),
@@ -194,17 +193,13 @@ impl Shard {
         }
         let path = self.context.config.log_folder().join(segment.to_string());
         // Each write then ends with an `fdatasync` of its own, without a second trip to the kernel.
-        let syncs_data = OFlags::DSYNC.bits() as i32;
-        Ok(Segment::File(
-            OpenOptions::new().write(true).custom_flags(syncs_data).dma_open(path).await?,
-        ))
+        DirectFile::open(path, OFlags::DSYNC).await.map(Segment::File)
     }
 }
 
-async fn write_and_sync(file: &DmaFile, group: &Group) -> io::Result<()> {
-    let mut buffer = file.alloc_dma_buffer(group.size());
-    group.fill(buffer.as_bytes_mut());
-    if file.write_at(buffer, group.offset as u64).await? < group.size() {
+async fn write_and_sync(file: &DirectFile, group: &Group) -> io::Result<()> {
+    if file.write_at(group.offset, group.size(), |buffer| group.fill(buffer)).await? < group.size()
+    {
         return Err(io::Error::other(format!("a write to {} was cut short", group.segment)));
     }
     Ok(())

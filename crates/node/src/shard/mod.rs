@@ -50,7 +50,7 @@ use crate::native::Writers;
 use crate::recovery::ShardSeed;
 use crate::runtime::condition::Condition;
 use crate::runtime::turns::Turns;
-use crate::runtime::{spawn, within};
+use crate::runtime::{spawn, within, yield_if_needed};
 use crate::status::{ShardCounters, ShardStatus};
 
 /// How long a stop waits for requests that are still being read or answered.
@@ -125,7 +125,7 @@ pub(crate) async fn run(
     spawn(shard.clone().run_polls());
     while let Some(message) = shard.context.shards[index].receive().await {
         shard.handle(message);
-        glommio::yield_if_needed().await;
+        yield_if_needed().await;
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use futures_lite::future::{Boxed, block_on};
+use futures_lite::future::Boxed;
 use millrace_table::{DataFile, TableError};
 
+use crate::runtime::block_on;
 use crate::runtime::blocking_pool::BlockingPool;
 
 /// Dropping it unfinished removes the files.

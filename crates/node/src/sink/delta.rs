@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use millrace_core::TableId;
+use millrace_machine::machine;
 use millrace_schema::{Selection, Table};
 use millrace_storage::Place;
 use millrace_table::{Add, DeltaLog, DeltaTable, TableFolder, is_data_file_name};
@@ -95,7 +96,7 @@ impl Sink for DeltaSink {
         })?;
         if !folder.is_remote() {
             // The database's folder goes with its last table; while it holds anything, this fails.
-            let _ = std::fs::remove_dir(folder.parent().path());
+            let _ = machine().remove_empty_folder(folder.parent().path());
         }
         // Otherwise a power cut could bring back a folder that the catalog has forgotten.
         loop {

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use arrow_array::RecordBatch;
 use millrace_core::TableId;
 use millrace_decode::{Frames, WriteMode, encode_frame};
+use millrace_machine::machine;
 use millrace_schema::Table;
 use millrace_storage::Place;
 use millrace_table::{DataFile, TableFolder};
-use uuid::Uuid;
 
 use super::appender::Appender;
 use super::batches::Writes;
@@ -52,7 +52,7 @@ impl Spool {
     }
 
     pub fn writer(&self, table: &Table) -> SpoolWriter {
-        let (folder, name) = (self.folder(table), format!("{}_{}", self.term, Uuid::new_v4()));
+        let (folder, name) = (self.folder(table), format!("{}_{}", self.term, machine().new_id()));
         let create = move || DataFile::create_named(&folder, name.clone());
         SpoolWriter(Appender::new(self.pool.clone(), create))
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use millrace_machine::machine;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -88,7 +89,7 @@ pub(super) struct VectorWriter {
 
 impl VectorWriter {
     pub fn new() -> Self {
-        let random = Uuid::new_v4();
+        let random = machine().new_id();
         let (_, second, third, rest) = random.as_fields();
         Self {
             uuid: Uuid::from_fields(OWN_UUID_START, second, third, rest),

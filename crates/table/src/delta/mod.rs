@@ -12,10 +12,11 @@ mod vacuum;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 use millrace_core::{NodeId, Stamp};
+use millrace_machine::machine;
 use millrace_schema::Table;
 use millrace_storage::Place;
 use serde_json::json;
@@ -47,11 +48,11 @@ const COMMITS_PER_CHECKPOINT_MIN: u64 = 20;
 const CHECKPOINT_FILES_PER_COMMIT: u64 = 50;
 
 pub(crate) fn now_millis() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
+    (now_stamp().0 / 1_000_000) as i64
 }
 
 pub(crate) fn now_stamp() -> Stamp {
-    Stamp(jiff::Timestamp::now().as_nanosecond() as u64)
+    Stamp::from(machine().wall_time())
 }
 
 /// The latest version of a table.
@@ -127,7 +128,7 @@ impl DeltaLog {
             oldest_version: commits.first().copied().unwrap_or(version),
             lacks_commit: !commits.contains(&version),
             checkpoints: checkpoints.into(),
-            unchecked_since: (version > checkpoint.unwrap_or(0)).then(SystemTime::now),
+            unchecked_since: (version > checkpoint.unwrap_or(0)).then(|| machine().wall_time()),
             ..Self::replayed(folder, table, version, replay, &Files::default())?
         })
     }
@@ -325,7 +326,7 @@ impl DeltaLog {
         mut actions: Vec<Action>,
         new_files: Vec<DataFile>,
     ) -> Result<bool, TableError> {
-        let started = Instant::now();
+        let started = machine().now();
         if !self.is_kept()? {
             return Ok(false);
         }
@@ -342,11 +343,11 @@ impl DeltaLog {
             return Ok(false);
         }
         // While this process stood still, others may have gone on and vacuumed that very version.
-        if started.elapsed() >= RETENTION_MIN && !self.is_kept().unwrap_or(false) {
+        if machine().since(started) >= RETENTION_MIN && !self.is_kept().unwrap_or(false) {
             return Err(TableError::InDoubt("a commit took long, and the log has moved on".into()));
         }
         (self.version, self.lacks_commit) = (self.version + 1, false);
-        self.unchecked_since.get_or_insert_with(SystemTime::now);
+        self.unchecked_since.get_or_insert_with(|| machine().wall_time());
         self.folder.sync(LOG_FOLDER).map(|()| true)
     }
 
@@ -388,7 +389,7 @@ impl DeltaLog {
         let pointer = json!({ "version": self.version, "size": action_count }).to_string();
         self.folder
             .at(format!("{LOG_FOLDER}/_last_checkpoint"), |place| place.put(pointer.into()))?;
-        self.checkpoints.push_back((self.version, SystemTime::now()));
+        self.checkpoints.push_back((self.version, machine().wall_time()));
         self.unchecked_since = None;
         Ok(())
     }

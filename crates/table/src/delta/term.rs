@@ -3,6 +3,7 @@
 //! A lease cannot stop a put. So each writer first commits its term, and none commits after reading
 //! a higher one. As a commit never replaces another, nobody can get past one without reading it.
 
+use millrace_machine::machine;
 use millrace_schema::Table;
 
 use super::DeltaLog;
@@ -86,7 +87,7 @@ impl DeltaLog {
             changed_txns: self.changed_txns.clone(),
             oldest_version: self.oldest_version,
             checkpoints: self.checkpoints.clone(),
-            unchecked_since: self.unchecked_since.or_else(|| Some(std::time::SystemTime::now())),
+            unchecked_since: self.unchecked_since.or_else(|| Some(machine().wall_time())),
             ..Self::replayed(&self.folder, table, version, replay, &self.files)?
         };
         log.in_term(self.term)

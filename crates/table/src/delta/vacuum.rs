@@ -5,11 +5,12 @@
 //! needs remembering between runs, and a file that was never committed, such as a prepared
 //! transaction's, is never touched.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 use std::time::{Duration, Instant, SystemTime};
 
-use foldhash::HashSet;
+use millrace_machine::machine;
 use millrace_storage::{DRAFT_PREFIX, Place};
 
 use super::DeltaLog;
@@ -30,9 +31,9 @@ pub(crate) struct Vacuum {
 
 enum Work {
     /// Forgets the versions before the last one, which has a checkpoint.
-    Expire { checkpoints: Vec<u64>, live: HashSet<String> },
+    Expire { checkpoints: Vec<u64>, live: BTreeSet<String> },
     /// Removes those of these files that no commit has had.
-    Sweep(HashSet<String>),
+    Sweep(BTreeSet<String>),
 }
 
 /// Another program may name a file by its full path.
@@ -42,7 +43,7 @@ fn last_part(path: &str) -> &str {
 
 /// Files that a crash may have left.
 pub struct Orphans {
-    suspects: HashSet<String>,
+    suspects: BTreeSet<String>,
     /// By then, a commit that was on its way has landed or never will.
     due: Instant,
 }
@@ -52,19 +53,19 @@ impl Orphans {
     pub fn find(folder: &TableFolder, staged: &[Add], grace: Duration) -> Result<Self, TableError> {
         let is_own =
             |name: &String| folder.wrote(name) || folder.node.is_none() && is_own_file_name(name);
-        let mut suspects: HashSet<_> = folder.list("")?.into_iter().filter(is_own).collect();
+        let mut suspects: BTreeSet<_> = folder.list("")?.into_iter().filter(is_own).collect();
         staged.iter().for_each(|add| _ = suspects.remove(&add.path));
         for inner in [LOG_FOLDER, SITES_FOLDER].into_iter().filter(|_| folder.node.is_none()) {
             let drafts =
                 folder.list(inner)?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
             suspects.extend(drafts.map(|name| format!("{inner}/{name}")));
         }
-        Ok(Self { suspects, due: Instant::now() + grace })
+        Ok(Self { suspects, due: machine().now() + grace })
     }
 
     /// Whether its grace is over.
     pub fn is_due(&self) -> bool {
-        Instant::now() >= self.due
+        machine().now() >= self.due
     }
 
     /// Removes those that no kept version has.
@@ -74,7 +75,7 @@ impl Orphans {
 }
 
 impl DeltaLog {
-    fn live_names(&self) -> HashSet<String> {
+    fn live_names(&self) -> BTreeSet<String> {
         let paths = self.files.iter().flat_map(|(_, file)| file.add.files_named());
         paths.map(|path| last_part(&path).to_owned()).collect()
     }
@@ -100,7 +101,7 @@ impl DeltaLog {
         retention: Duration,
         oldest_needed: u64,
     ) -> Result<Option<Vacuum>, TableError> {
-        let now = SystemTime::now();
+        let now = machine().wall_time();
         let age = |time: SystemTime| now.duration_since(time).unwrap_or_default();
         if self.unchecked_since.is_some_and(|since| age(since) >= retention / 8) {
             self.write_checkpoint()?;
@@ -173,7 +174,7 @@ impl Vacuum {
 }
 
 /// None for a commit that has been cleaned up already.
-fn removed_by(folder: &TableFolder, version: u64) -> Result<HashSet<String>, TableError> {
+fn removed_by(folder: &TableFolder, version: u64) -> Result<BTreeSet<String>, TableError> {
     let actions = folder.find_commit(version)?.unwrap_or_default();
     Ok(actions
         .iter()

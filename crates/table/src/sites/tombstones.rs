@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 use millrace_decode::without_views;
+use millrace_machine::machine;
 use millrace_schema::{Column, Table, TableSpec};
 use millrace_storage::{Description, Place};
-use uuid::Uuid;
 
 use super::versions::{hidden_columns, highest_version};
 use super::{Removal, SITES_FOLDER};
@@ -160,7 +160,7 @@ impl TombstoneWriter {
     ) -> Result<Option<TombstoneFile>, TableError> {
         let Some(file) = self.file.map(FileWriter::finish).transpose()? else { return Ok(None) };
         let (highest, rows, own, id) =
-            (self.highest, file.contents.rows, u8::from(is_own), Uuid::new_v4().simple());
+            (self.highest, file.contents.rows, u8::from(is_own), machine().new_id().simple());
         let path = format!(
             "{SITES_FOLDER}/{version}-{highest}-{rows}-{schema_version}-{own}-{id}{SUFFIX}"
         );
@@ -251,7 +251,10 @@ impl DeltaTable {
                 return !is_backlog(file);
             }
             // A site that is being added has that long to make itself known.
-            let is_old = file.written.elapsed().is_ok_and(|age| age >= retention);
+            let is_old = machine()
+                .wall_time()
+                .duration_since(file.written)
+                .is_ok_and(|age| age >= retention);
             let goes = count > COUNT_MAX
                 || is_old && file.highest <= seen && pins.have_shipped(file.version);
             count -= if goes { file.contents.rows } else { 0 };

@@ -6,6 +6,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use millrace_machine::machine;
+
 use crate::TableError;
 
 const SHIFT: Duration = Duration::from_millis(10);
@@ -39,15 +41,15 @@ pub(crate) struct Pacer<'a> {
 
 impl<'a> Pacer<'a> {
     pub fn new(pace: Option<&'a Pace>) -> Self {
-        Self { pace, shift_began: Instant::now() }
+        Self { pace, shift_began: machine().now() }
     }
 
     /// To be called every few milliseconds of work.
     pub fn step(&mut self) -> Result<(), TableError> {
         let Some(Pace { is_hurried, is_cancelled }) = self.pace else { return Ok(()) };
-        if self.shift_began.elapsed() >= SHIFT && !is_hurried.load(Ordering::Relaxed) {
+        if machine().since(self.shift_began) >= SHIFT && !is_hurried.load(Ordering::Relaxed) {
             std::thread::sleep(REST);
-            self.shift_began = Instant::now();
+            self.shift_began = machine().now();
         }
         if is_cancelled.load(Ordering::Relaxed) { Err(TableError::Cancelled) } else { Ok(()) }
     }

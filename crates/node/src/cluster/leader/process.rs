@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, unbounded};
 use millrace_storage::Place;
+use millrace_wal::Folder;
 use serde::Deserialize;
 
 use super::{Leader, Visit};
@@ -19,7 +20,6 @@ use crate::cluster::messages::ToLeader;
 use crate::cluster::peer::{Asker, Heard, Peer};
 use crate::config::{check_is_loopback, open_warehouse};
 use crate::entries::{Entries, EntryFolder};
-use crate::records::private_folder;
 use crate::recovery::lock_data_folder;
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::threads::Alarm;
@@ -183,7 +183,7 @@ impl Office {
     /// Leads for one term, unless another coordinator does.
     fn stand(&self) -> Result<(), NodeError> {
         let Some(etcd) = &self.etcd else {
-            let folder = private_folder(&self.config.data_dir.join("entries"))?;
+            let folder = Folder::create(&self.config.data_dir.join("entries"))?;
             return self.lead(
                 Arc::new(EntryFolder { folder, alarm: self.alarm.clone() }),
                 &Latch::default(),

@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use glommio::net::TcpStream;
 use millrace_core::{GeneratedLabel, NodeId};
 
 use super::{Membership, TICK};
 use crate::cluster::messages::NodeView;
-use crate::runtime::{sleep, socket, within};
+use crate::runtime::{TcpStream, sleep, socket, within};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each forwarded request looks so often whether it is still worth waiting for.

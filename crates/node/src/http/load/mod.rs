@@ -5,7 +5,7 @@ mod in_transaction;
 mod reply;
 
 use millrace_core::{LabelKey, Stamp, TableId};
-use uuid::Uuid;
+use millrace_machine::machine;
 
 use self::headers::Headers;
 use super::body::Body;
@@ -67,7 +67,7 @@ impl LoadRequest {
                 ..load
             }
         });
-        let generated = || (mode == Mode::TwoPhase).then(|| Uuid::new_v4().to_string());
+        let generated = || (mode == Mode::TwoPhase).then(|| machine().new_id().to_string());
         Self {
             load,
             label: label.map(str::to_owned).or_else(generated),

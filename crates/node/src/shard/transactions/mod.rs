@@ -14,6 +14,7 @@ mod spill;
 mod transaction;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -93,7 +94,7 @@ pub(crate) enum TxnRequest {
 }
 
 pub(super) struct Transactions {
-    by_id: RefCell<HashMap<TxnId, Rc<Transaction>>>,
+    by_id: RefCell<BTreeMap<TxnId, Rc<Transaction>>>,
     by_label: RefCell<HashMap<LabelKey, TxnId>>,
     leases: RefCell<Leases>,
     leases_changed: Condition,
