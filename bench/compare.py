@@ -14,6 +14,7 @@ import replica
 import servers
 import shapes
 import small_writes
+import soak
 import waiters
 from figures import Figures
 
@@ -31,6 +32,8 @@ PARTS = [
     "large",
     "overload",
     "idle",
+    "restart",
+    "soak",
 ]
 
 
@@ -42,9 +45,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
     parser.add_argument("--only", default="", help="the formats or set-ups that have this text")
     parser.add_argument("--commits", type=int, default=100_000, help="(default: 100000)")
+    parser.add_argument("--minutes", type=int, default=30, help="of the soak (default: 30)")
     arguments = parser.parse_args()
 
-    os.sched_setaffinity(0, {servers.CLIENT_CPU})
+    if arguments.part != "soak":
+        os.sched_setaffinity(0, {servers.CLIENT_CPU})
     figures = Figures()
     if arguments.part == "small":
         for _ in range(arguments.rounds):
@@ -83,6 +88,11 @@ def main() -> None:
     elif arguments.part == "large":
         for _ in range(arguments.rounds):
             footprint.measure_large_body(figures, arguments.seconds)
+    elif arguments.part == "restart":
+        for _ in range(arguments.rounds):
+            footprint.measure_restart(figures, arguments.seconds)
+    elif arguments.part == "soak":
+        soak.measure(figures, arguments.minutes)
     elif arguments.part == "overload":
         footprint.measure_overload(figures, arguments.seconds)
     else:

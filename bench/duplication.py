@@ -2,13 +2,11 @@
 
 import http.client
 import json
-import os
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from statistics import quantiles
 
 import keyed
@@ -17,6 +15,7 @@ import servers
 import shapes
 from figures import Figures
 from proxy import Proxy
+from servers import cpu_seconds
 
 ROUND_TRIP_SECONDS = 0.05
 STEADY_RATE, WRITES_PER_SECOND, KEYS = 200_000, 50, 2_000_000
@@ -111,11 +110,6 @@ def catch_up_rate(events: pl.DataFrame, groups: int) -> float:
             command(source, "resume")
             await_level(source)
             return 1000 * BACKLOG_COMMITS / (time.perf_counter() - started)
-
-
-def cpu_seconds(server: servers.Server) -> float:
-    fields = Path(f"/proc/{server.pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure_cost(

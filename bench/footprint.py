@@ -2,35 +2,32 @@
 
 import json
 import math
-import re
+import os
+import random
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import bulk
 import servers
 from figures import Figures
+from servers import cpu_seconds, peak_memory_mib
+
+Loads = list[tuple[str, list[str | int]]]
 
 BUDGET_MIB = 512
 LARGE_BODY_SIZE = 5_000_000_000
 # Each is more than one shard can take, and together they fill all three pools of memory.
-OVERLOAD: list[tuple[str, list[str | int]]] = [
+OVERLOAD: Loads = [
     ("http-small", ["--connections", 4000, "--labels"]),
     ("http-small", ["--connections", 1000, "--rows", 5000]),
     ("bulk-json", ["--connections", 24, "--rows", 300_000]),
 ]
-
-
-def cpu_seconds(server: servers.Server) -> float:
-    threads = Path(f"/proc/{server.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-
-
-def peak_memory_mib(server: servers.Server) -> float:
-    return (
-        int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0]) / 1024
-    )
+FULL_LOADS: dict[str, Loads] = {
+    "one-row native writes": [("native-small", [])],
+    "HTTP, native and bulk at once": [*OVERLOAD, ("native-small", []), ("bulk-arrow", [])],
+}
 
 
 def measure_large_body(figures: Figures, seconds: int) -> None:
@@ -72,3 +69,22 @@ def measure_idle(figures: Figures, seconds: int) -> None:
         before = cpu_seconds(server)
         time.sleep(seconds)
         figures.add("Idle, % of a core", "Millrace", 100 * (cpu_seconds(server) - before) / seconds)
+
+
+def measure_restart(figures: Figures, seconds: int) -> None:
+    """From its start until the node answers, by when it has published all that it had."""
+    for title, loads in FULL_LOADS.items():
+        with servers.scratch() as folder:
+            with servers.millrace_in(folder) as server:
+                commands = [servers.bench_command(server, name, 600, *rest) for name, rest in loads]
+                clients = [subprocess.Popen(each, stderr=subprocess.DEVNULL) for each in commands]
+                time.sleep(seconds + random.random())
+                if any(client.poll() is not None for client in clients):
+                    raise RuntimeError("a client has ended early")
+                os.kill(server.pid, signal.SIGKILL)
+                for client in clients:
+                    client.wait()
+            started = time.perf_counter()
+            with servers.millrace_in(folder, settling_seconds=0) as server:
+                servers.status(server)
+                figures.add(f"Restart in s, {title}", "Millrace", time.perf_counter() - started)

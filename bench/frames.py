@@ -96,10 +96,21 @@ def read_message(data: bytes, **more: object) -> SimpleNamespace:
 
 def read_frame(input: BufferedReader) -> tuple[int, bytes, bytes] | None:
     """The sequence number, the message and the payload, or None at the end."""
-    if not (head := input.read(32)):
+    if len(head := input.read(32)) < 32:
         return None
     size, sequence, message_size = struct.unpack("<I4xQI12x", head)
     body, payload = input.read(message_size), input.read(size - message_size)
+    if len(body) + len(payload) < size:
+        return None
     if head != header(size, message_size, sequence, xxh3(body) ^ xxh3(payload)):
         raise ValueError("a frame is corrupt")
     return sequence, body, payload
+
+
+def expect(input: BufferedReader, kind: str) -> SimpleNamespace:
+    """The next message, which must be of that kind."""
+    if not (parts := read_frame(input)):
+        raise EOFError
+    if (answer := read_message(parts[1])).kind != kind:
+        raise RuntimeError(answer)
+    return answer

@@ -12,7 +12,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import bulk
-import footprint
 import polars as pl
 import pyarrow as pa
 import servers
@@ -160,6 +159,6 @@ def measure_start(figures: Figures, rounds: int) -> None:
                 figures.add(
                     "Start with 20 million keys, seconds", "Millrace", time.perf_counter() - started
                 )
-                resident = footprint.peak_memory_mib(server) * 2**20
+                resident = servers.peak_memory_mib(server) * 2**20
                 figures.add("Resident bytes per key", "Millrace", resident / keys)
                 os.kill(server.pid, signal.SIGKILL)

@@ -3,10 +3,8 @@
 import http.client
 import json
 import random
-import re
 import time
 from contextlib import closing
-from pathlib import Path
 from statistics import median
 
 import polars as pl
@@ -15,11 +13,6 @@ from figures import Figures
 
 TENTHS = 10
 PROPERTIES = "PROPERTIES ('commit_interval_ms' = '0', 'retention_seconds' = '5')"
-
-
-def resident_mib(server: servers.Server) -> float:
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
 
 
 def measure(figures: Figures, commits: int, is_keyed: bool) -> None:
@@ -47,7 +40,7 @@ def measure(figures: Figures, commits: int, is_keyed: bool) -> None:
             if tenth in (1, TENTHS - 1):
                 when = f"{title}, {'second' if tenth == 1 else 'last'} tenth"
                 figures.add(f"{when}, ms until visible", "Millrace", 1000 * median(times))
-                figures.add(f"{when}, resident MiB", "Millrace", resident_mib(server))
+                figures.add(f"{when}, resident MiB", "Millrace", servers.memory_mib(server.pid))
                 figures.add(f"{when}, files in the folder", "Millrace", len(list(path.rglob("*"))))
         started = time.perf_counter()
         found = pl.scan_delta(str(path)).collect()

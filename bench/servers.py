@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -44,6 +45,19 @@ def scratch() -> Iterator[Path]:
     """A folder on the checkout's disk: the system's temporary one may sync for free."""
     with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as folder:
         yield Path(folder)
+
+
+def memory_mib(pid: int, field: str = "VmRSS") -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def peak_memory_mib(server: Server) -> float:
+    return memory_mib(server.pid, "VmHWM")
+
+
+def cpu_seconds(server: Server) -> float:
+    clock = ~server.pid << 3 | 2  # what clock_getcpuclockid gives, which Python lacks
+    return time.clock_gettime(clock)
 
 
 def free_port() -> int:

@@ -8,7 +8,7 @@ import uuid
 import polars as pl
 import pyarrow as pa
 from deltalake import DeltaTable
-from harness import AUTH, BINARY, Node, json_lines, wait_until
+from harness import BINARY, Node, json_lines, wait_until
 from readers import agreed_rows
 from stack import BUCKET, Service, free_ports, listens
 
@@ -45,7 +45,7 @@ class Member(Node):
 
     def call(self, path, rows, **headers):
         """The status code and the reply."""
-        headers = {**AUTH, **{name: str(value) for name, value in headers.items()}}
+        headers = {**self.auth, **{name: str(value) for name, value in headers.items()}}
         response, reply = self.request("PUT", f"/api/{path}", rows and json_lines(rows), headers)
         return response.status, json.loads(reply)
 

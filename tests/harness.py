@@ -1,11 +1,13 @@
 """A real node in a process of its own, and plain HTTP calls to it."""
 
+import base64
 import http.client
 import json
 import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import time
 from pathlib import Path
@@ -53,11 +55,26 @@ def millrace(*arguments, **options):
     return subprocess.run([BINARY, *map(str, arguments)], **options)
 
 
+def basic(user, password):
+    return {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"}
+
+
+def tls_config(identity):
+    key, certificate = identity
+    return (
+        f'tls = {{ certificate = "{certificate}", key = "{key}", authority = "{certificate}" }}\n'
+    )
+
+
 class Client:
     """One keep-alive connection."""
 
-    def __init__(self, port):
-        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    def __init__(self, port, auth=AUTH, tls=None):
+        self.auth, self.connection = auth, http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        if tls:
+            self.connection = http.client.HTTPSConnection(
+                "127.0.0.1", port, timeout=60, context=tls
+            )
 
     def __enter__(self):
         return self
@@ -65,9 +82,9 @@ class Client:
     def __exit__(self, *_):
         self.connection.close()
 
-    def request(self, method, path, body=None, headers=AUTH):
+    def request(self, method, path, body=None, headers=None):
         body = body.encode() if isinstance(body, str) else body
-        self.connection.request(method, path, body, headers)
+        self.connection.request(method, path, body, self.auth if headers is None else headers)
         response = self.connection.getresponse()
         return response, response.read()
 
@@ -75,7 +92,7 @@ class Client:
         body = json_lines(body) if isinstance(body, list) else body
         path = f"/api/{table.replace('.', '/')}/_stream_load"
         headers = {name: str(value).encode() for name, value in headers.items()}
-        response, reply = self.request("PUT", path, body, {**AUTH, **headers})
+        response, reply = self.request("PUT", path, body, {**self.auth, **headers})
         assert response.status == 200, reply
         return json.loads(reply)
 
@@ -87,7 +104,8 @@ class Node:
         self.process = self.log = None
         self.port = self.native_port = 0
         self.starts = 0
-        self.options, self.environment = [], {}
+        self.launcher, self.options, self.environment = [], [], {}
+        self.auth, self.tls = AUTH, None
 
     def command(self, shards=2, config=""):
         (self.folder / "millrace.toml").write_text(config)
@@ -100,18 +118,18 @@ class Node:
         self.starts += 1
         self.log = self.folder / f"node-{self.starts}.log"
         with self.log.open("w") as log:
-            command = [BINARY, *self.command(shards, config)]
+            command = [*self.launcher, BINARY, *self.command(shards, config)]
             environment = {**os.environ, **self.environment, **environment}
             self.process = subprocess.Popen(command, stderr=log, env=environment)
 
         def ready():
             assert self.process.poll() is None, self.log.read_text()
             return re.search(
-                r"ready url=http://127.0.0.1:(\d+) native=\S+:(\d+)", self.log.read_text()
+                r"ready url=https?://127.0.0.1:(\d+) native=\S+:(\d+)", self.log.read_text()
             )
 
         self.port, self.native_port = map(int, wait_until(ready, 60).groups())
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http{'s' * bool(self.tls)}://127.0.0.1:{self.port}"
         return self
 
     def kill(self):
@@ -125,12 +143,23 @@ class Node:
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
 
+    def reload(self):
+        """Returns what it has logged about that."""
+        before = len(self.log.read_text())
+        self.process.send_signal(signal.SIGHUP)
+        return wait_until(lambda: re.search(".*its users.*", self.log.read_text()[before:]))[0]
+
+    def use_tls(self, identity):
+        """Returns the line for its configuration."""
+        self.tls = ssl.create_default_context(cafile=identity[1])
+        return tls_config(identity)
+
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log and self.log.read_text()
 
     def client(self):
-        return Client(self.port)
+        return Client(self.port, self.auth, self.tls)
 
     def socket(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=60)
@@ -155,7 +184,7 @@ class Node:
         """The status code and the reply."""
         body = json_lines(body) if isinstance(body, list) else body
         path = f"/api/{table.replace('.', '/')}/ingest"
-        response, reply = self.request("POST", path, body, {**AUTH, **headers})
+        response, reply = self.request("POST", path, body, {**self.auth, **headers})
         return response.status, json.loads(reply)
 
     def run(self, *arguments, **options):
@@ -165,13 +194,13 @@ class Node:
     def transact(self, step, table, label, body=None, **headers):
         """One call of StarRocks' transaction interface, which must succeed."""
         names = dict(zip(["db", "table"], table.split("."), strict=True))
-        headers = {**AUTH, **names, "label": label, **headers}
+        headers = {**self.auth, **names, "label": label, **headers}
         body = json_lines(body) if isinstance(body, list) else body
         reply = json.loads(self.request("POST", f"/api/transaction/{step}", body, headers)[1])
         assert reply["Status"] == "OK", reply
 
     def try_sql(self, text, **headers):
-        return json.loads(self.request("POST", "/api/sql", text, {**AUTH, **headers})[1])
+        return json.loads(self.request("POST", "/api/sql", text, {**self.auth, **headers})[1])
 
     def sql(self, text):
         reply = self.try_sql(text)

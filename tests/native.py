@@ -27,12 +27,14 @@ def write_frame(sequence, table, rows, **fields):
 
 
 class Connection:
-    def __init__(self, node, writer=0, greets=True, user="root"):
+    def __init__(self, node, writer=0, greets=True, user="root", password=""):
         self.socket = socket.create_connection(("127.0.0.1", node.native_port), timeout=60)
+        if node.tls:
+            self.socket = node.tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.input = self.socket.makefile("rb")
         self.send = self.socket.sendall
         if greets:
-            self.send(frame(0, message("Hello", user=user, password="", writer_id=writer)))
+            self.send(frame(0, message("Hello", user=user, password=password, writer_id=writer)))
             self.welcome = self.receive()
 
     def __enter__(self):
@@ -64,8 +66,12 @@ class Connection:
 class Driver:
     """See tests/client-driver."""
 
-    def __init__(self, port):
-        command = [TARGET / "debug/client-driver", f"127.0.0.1:{port}"]
+    def __init__(self, port, *user_password_and_authority):
+        command = [
+            TARGET / "debug/client-driver",
+            f"127.0.0.1:{port}",
+            *user_password_and_authority,
+        ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, text=True, bufsize=1, **pipes)
 

@@ -66,10 +66,11 @@ class Sites(contextlib.ExitStack):
         super().__init__()
         self.folder, self.all, self.edges = folder, [], []
 
-    def add(self, config="", clock=None):
+    def add(self, config="", clock=None, identity=None):
         """Each has another number of shards."""
         number = len(self.all) + 1
         site = Site(self.folder / f"site-{number}", number, 1 + number % 3, config, clock)
+        site.config += site.use_tls(identity) if identity else ""
         self.callback(site.kill)
         self.all.append(site)
         return site.restart()

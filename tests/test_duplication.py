@@ -323,17 +323,22 @@ def test_a_refusal_is_shown_and_nothing_is_skipped(sites, tmp_path):
 
 
 def test_tls(sites, identity):
-    key, certificate = identity
-    a, b = sites.add(), sites.add(f'tls = {{ certificate = "{certificate}", key = "{key}" }}')
+    _, certificate = identity
+    a, b = sites.add(), sites.add("connections.idle_seconds = 1\n", identity=identity)
     a.create("d.t", KEYED)
     a.must_load("d.t", noise(range(30_000)), **JSON)
     untrusted = sites.link(a, b)
     refused = untrusted.run("add", "--table", "d.t", "--to", untrusted.link.address, "--tls")
     assert "UnknownIssuer" in refused.stderr
-    sites.duplicate(a, b, "d.t", "--tls-ca", certificate).catch_up()
-    assert rows(b) == rows(a)
-    a.create("d.plain", KEYED)
-    sites.duplicate(a, b, "d.plain").catch_up()
+    refused = untrusted.run("add", "--table", "d.t", "--to", untrusted.link.address)
+    assert "only TLS" in refused.stderr
+    edge = sites.duplicate(a, b, "d.t", "--tls-ca", certificate)
+    edge.catch_up()
+    # That the target closes idle connections is no failure.
+    wait_until(lambda: sum(b.metric("connections")) == 1)
+    put(a, k=-1)
+    edge.catch_up()
+    assert rows(b) == rows(a) and edge.status()["last_error"] is None
 
 
 def test_no_change_of_names_or_ids_mixes_or_doubles_rows(sites):

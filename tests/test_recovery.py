@@ -164,5 +164,31 @@ def test_damage_stops_start_up_and_changes_nothing(unstarted, damage):
     refused = millrace(*node.command())
     assert refused.returncode == 1 and expected in refused.stderr
     saved.rename(victim)
+    assert "The log is whole" in millrace("salvage", "--data-dir", node.data).stdout
     node.start()
+    assert column(path, "id") == list(range(5))
+
+
+def test_a_salvage_gives_up_only_the_damaged_write_and_undecided_transactions(unstarted):
+    node = unstarted.start(1, OPEN_BATCH)
+    path = node.create("db.t", "(id INT)")
+    for id in range(5):
+        node.must_load("db.t", [{"id": id}], **ASYNC, label=id)
+    for step, body in ("begin", None), ("load", "9"), ("prepare", None):
+        node.transact(step, "db.t", "undecided", body)
+    assert "another Millrace node" in millrace("salvage", "--data-dir", node.data).stderr
+    node.kill()
+    segment = min(node.data.glob("log/*.segment"))
+    with segment.open("r+b") as file:
+        file.seek(2 * 4096 + 40)
+        file.write(b"damage")
+    assert "millrace salvage" in millrace(*node.command()).stderr
+    report = millrace("salvage", "--data-dir", node.data).stdout
+    assert f"{segment.name} is damaged at byte 8192" in report and "given up: 1" in report
+    node.start()
+    assert column(path, "id") == [0, 1, 3, 4] and node.load_state("db", "undecided") == "UNKNOWN"
+    assert segment.with_suffix(".segment.damaged").exists()
+    for id in range(5):
+        node.must_load("db.t", [{"id": id}], **ASYNC, label=id)
+    node.stop()
     assert column(path, "id") == list(range(5))

@@ -1,27 +1,57 @@
 //! Calls to a node's HTTP API.
 
 use std::io::{ErrorKind, Read};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use millrace_client::ClientOptions;
 use millrace_node::status::{NodeStatus, TableInfo};
 use millrace_schema::{TableName, check_name};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::{Agent, Body, SendBody};
+use url::Url;
 
-/// HTTP Basic for `root` with an empty password.
-pub const ROOT_AUTHORIZATION: &str = "Basic cm9vdDo=";
+use crate::password;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_SIZE_MAX: u64 = 1 << 30;
 
+/// How to log in to a node.
+#[derive(clap::Args)]
+pub struct Access {
+    /// A file whose first line is the password of the URL's user, which may be in MILLRACE_PASSWORD instead
+    #[arg(long, global = true, env = "MILLRACE_PASSWORD_FILE", value_name = "FILE")]
+    url_password_file: Option<PathBuf>,
+    /// For an https URL, the authorities to trust in place of the public ones
+    #[arg(long, global = true, env = "MILLRACE_CA", value_name = "FILE")]
+    url_ca: Option<PathBuf>,
+}
+
 #[derive(clap::Args)]
 pub struct Target {
-    /// The node's HTTP address
-    #[arg(long, global = true, env = "MILLRACE_URL", default_value = "http://127.0.0.1:8040")]
-    pub url: String,
+    /// The node, as http[s]://[USER@]HOST:PORT
+    #[arg(
+        long,
+        global = true,
+        env = "MILLRACE_URL",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:8040"
+    )]
+    url: String,
+    #[command(flatten)]
+    access: Access,
+}
+
+impl Target {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        Client::new(&self.url, &self.access)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -53,18 +83,39 @@ pub fn table_name(text: &str) -> Result<TableName, String> {
 
 pub struct Client {
     agent: Agent,
+    /// Without the account.
     url: String,
+    /// The value of that header.
+    pub authorization: String,
+    /// The same account and trust, for the native port.
+    pub options: ClientOptions,
 }
 
 impl Client {
-    pub fn new(url: &str) -> Self {
-        // Nodes listen on loopback only, where a proxy from the environment cannot reach them.
-        let config = Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT));
+    pub fn new(url: &str, access: &Access) -> anyhow::Result<Self> {
         let scheme = if url.contains("://") { "" } else { "http://" };
-        Self { agent: config.build().into(), url: format!("{scheme}{}", url.trim_end_matches('/')) }
+        let mut url = Url::parse(&format!("{scheme}{url}"))
+            .context("name the node as http[s]://[USER@]HOST:PORT")?;
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let mut options = ClientOptions::default();
+        if !url.username().is_empty() {
+            options.user = decode(url.username());
+        }
+        let stored = || password::read(access.url_password_file.as_deref(), "MILLRACE_PASSWORD");
+        options.password = url.password().map(decode).map_or_else(stored, Ok)?;
+        options.tls = url.scheme() == "https";
+        options.tls_ca = access.url_ca.clone().filter(|_| options.tls);
+        let _ = (url.set_username(""), url.set_password(None));
+
+        // A node is seldom where a proxy from the environment can reach it.
+        let config = millrace_storage::http_agent(options.tls_ca.as_deref())?.proxy(None);
+        let credentials = BASE64_STANDARD.encode(format!("{}:{}", options.user, options.password));
+        Ok(Self {
+            agent: config.timeout_connect(Some(CONNECT_TIMEOUT)).build().into(),
+            url: url.as_str().trim_end_matches('/').into(),
+            authorization: format!("Basic {credentials}"),
+            options,
+        })
     }
 
     /// The host and port.
@@ -76,7 +127,7 @@ impl Client {
         let mut request = self
             .agent
             .post(format!("{}/api/sql", self.url))
-            .header("Authorization", ROOT_AUTHORIZATION);
+            .header("Authorization", &self.authorization);
         if let Some(database) = database {
             request = request.header("db", database);
         }
@@ -92,7 +143,7 @@ impl Client {
     ) -> anyhow::Result<()> {
         let url =
             format!("{}/api/{kind}/{}", self.url, utf8_percent_encode(name, NON_ALPHANUMERIC));
-        let request = self.agent.post(url).header("Authorization", ROOT_AUTHORIZATION);
+        let request = self.agent.post(url).header("Authorization", &self.authorization);
         self.outcome(request.send(serde_json::to_string(command)?)).map(drop)
     }
 
@@ -124,7 +175,7 @@ impl Client {
     ) -> anyhow::Result<LoadReply> {
         let request = self.agent.put(self.url_of(&[&name.database, &name.table], "_stream_load"));
         let request =
-            request.header("Authorization", ROOT_AUTHORIZATION).header("Expect", "100-continue");
+            request.header("Authorization", &self.authorization).header("Expect", "100-continue");
         let request =
             headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
         self.read(request.send(SendBody::from_reader(body)))
@@ -146,7 +197,7 @@ impl Client {
     }
 
     fn get(&self, url: String) -> Result<Response<Body>, ureq::Error> {
-        self.agent.get(url).header("Authorization", ROOT_AUTHORIZATION).call()
+        self.agent.get(url).header("Authorization", &self.authorization).call()
     }
 
     fn read<T: DeserializeOwned>(

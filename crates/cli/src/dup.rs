@@ -82,7 +82,7 @@ impl Options {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let client = Client::new(&arguments.target.url);
+    let client = arguments.target.client()?;
     let (name, command) = match arguments.action {
         Action::Status { name, json } => return show(&client, name.as_deref(), json),
         Action::Add { name, options } => {

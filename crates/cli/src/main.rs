@@ -2,19 +2,23 @@
 
 mod bench;
 mod client;
+mod doctor;
 mod dup;
 mod grid;
 mod load;
 mod password;
+mod process;
 mod replica;
+mod salvage;
 mod scan;
 mod serve;
 mod sql;
 mod status;
+mod user;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,6 +45,14 @@ enum Command {
     Status(status::Arguments),
     /// Measures a node's throughput and latency
     Bench(bench::Arguments),
+    /// Edits the file of a node's users
+    User(user::Arguments),
+    /// Checks that this machine can run a node, and says what to change if not
+    Doctor(serve::Home),
+    /// Gives up what is damaged in a stopped node's log, so that it can start
+    Salvage(serve::Home),
+    /// Prints the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -54,10 +66,19 @@ fn main() -> ExitCode {
         Command::Dup(arguments) => dup::run(arguments),
         Command::Status(arguments) => status::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::User(arguments) => user::run(arguments),
+        Command::Doctor(home) => doctor::run(&home),
+        Command::Salvage(home) => salvage::run(&home),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "millrace", &mut script);
+            grid::say(String::from_utf8_lossy(&script))
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<grid::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<process::Logged>() => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

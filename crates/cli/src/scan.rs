@@ -10,7 +10,7 @@ use millrace_schema::{Column, TableName};
 use millrace_storage::Place;
 use millrace_table::{DeltaLog, TableFolder};
 
-use crate::client::{Client, Target, table_name};
+use crate::client::{Target, table_name};
 use crate::grid::{self, output_error, say};
 
 const TABLE_ROWS_DEFAULT: u64 = 40;
@@ -67,9 +67,8 @@ fn table_cell(text: Option<String>) -> String {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let name = &arguments.table;
-    let table = Client::new(&arguments.target.url)
-        .table(name)?
-        .with_context(|| format!("unknown table {name}"))?;
+    let table =
+        arguments.target.client()?.table(name)?.with_context(|| format!("unknown table {name}"))?;
     let folder = Place::new(table.location.as_ref(), &std::env::temp_dir())?;
     let log = DeltaLog::open(&TableFolder::new(folder), &table.definition)?;
     let columns = &table.definition.spec.columns;

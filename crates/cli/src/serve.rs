@@ -2,27 +2,33 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
 
 use anyhow::Context;
-use millrace_node::{Config, Coordinator, CoordinatorConfig, Node, Stopper};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use millrace_node::{Config, Coordinator, CoordinatorConfig, Node};
 use serde::de::DeserializeOwned;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use tracing::field::display;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-/// Options override the configuration file.
+use crate::process::{Logging, Process};
+
+/// Where a node has its settings and its data.
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Home {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The folder for the log and the catalog [default: ./millrace-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+}
+
+/// Options override the configuration file.
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    home: Home,
+    /// The file that `millrace user` writes [default: only root, without a password]
+    #[arg(long, value_name = "FILE")]
+    users: Option<PathBuf>,
     /// The HTTP address [default: 127.0.0.1:8040]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
@@ -70,30 +76,26 @@ pub struct CoordinatorArguments {
     logging: Logging,
 }
 
-#[derive(clap::Args)]
-struct Logging {
-    /// What to log: a level, or a list such as warn,millrace_node=debug
-    #[arg(
-        long,
-        env = "MILLRACE_LOG",
-        value_name = "FILTER",
-        default_value = "info,object_store=warn"
-    )]
-    log: Targets,
-}
-
 fn read_config<C: Default + DeserializeOwned>(path: Option<&Path>) -> anyhow::Result<C> {
     let Some(path) = path else { return Ok(C::default()) };
     let parse = || anyhow::Ok(toml::from_str(&std::fs::read_to_string(path)?)?);
     parse().with_context(|| format!("cannot read {}", path.display()))
 }
 
+impl Home {
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let mut config: Config = read_config(self.config.as_deref())?;
+        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
+        Ok(config)
+    }
+}
+
 impl Arguments {
     fn config(&self) -> anyhow::Result<Config> {
-        let mut config: Config = read_config(self.config.as_deref())?;
+        let mut config = self.home.config()?;
+        config.users_file = self.users.clone().or(config.users_file);
         config.coordinator = self.coordinator.clone().or(config.coordinator);
         config.etcd = self.etcd.clone().or(config.etcd);
-        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         config.http = self.http.or(config.http);
         config.listen = self.listen.or(config.listen);
         config.shards = self.shards.or(config.shards);
@@ -103,62 +105,34 @@ impl Arguments {
     }
 }
 
-/// Takes all the descriptors and locked memory that the administrator allows.
-pub fn raise_limits() {
-    for resource in [Resource::Nofile, Resource::Memlock] {
-        let mut limit = getrlimit(resource);
-        limit.current = limit.maximum;
-        // If this fails, so will whatever needs more, with a message of its own.
-        let _ = setrlimit(resource, limit);
-    }
-}
-
-/// Sets up the process. The first signal goes to the stopper that is sent to the result, also if it
-/// comes before that, and the second ends the process at once.
-fn prepare(logging: Logging) -> anyhow::Result<mpsc::Sender<Stopper>> {
-    let output = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(output).with(logging.log).init();
-    raise_limits();
-    let (mut signals, (started, stoppers)) =
-        (Signals::new([SIGTERM, SIGINT])?, mpsc::channel::<Stopper>());
-    std::thread::spawn(move || {
-        let mut received = signals.forever();
-        received.next();
-        tracing::info!("stopping: publishing what is pending (a second signal stops at once)");
-        std::thread::spawn(move || stoppers.recv().map(|stopper| stopper.stop()));
-        received.next();
-        std::process::exit(1);
-    });
-    Ok(started)
-}
-
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let config = arguments.config()?;
-    let started = prepare(arguments.logging)?;
-    let node = Node::start(&config)?;
-    let url = node.http_address().map(|address| display(format!("http://{address}")));
-    let (native, data_dir) = (node.native_address().map(display), config.data_dir.display());
-    tracing::info!(url, native, shards = node.shard_count(), %data_dir, "ready");
-    started.send(node.stopper())?;
-    node.wait()?;
-    tracing::info!("stopped");
-    Ok(())
+    let config = arguments.config();
+    Process::run(arguments.logging, |process| {
+        let config = config?;
+        let node = Node::start(&config)?;
+        let addresses = [node.http_address(), node.native_address()];
+        if config.tls.is_none() && addresses.iter().flatten().any(|each| !each.ip().is_loopback()) {
+            tracing::warn!("without [tls], passwords and rows cross the network in the clear");
+        }
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let url = node.http_address().map(|address| display(format!("{scheme}://{address}")));
+        let (native, data_dir) = (node.native_address().map(display), config.data_dir.display());
+        tracing::info!(url, native, shards = node.shard_count(), %data_dir, "ready");
+        process.handle_ready(node.stopper(), Some(node.reloader()));
+        Ok(node.wait()?)
+    })
 }
 
 pub fn run_coordinator(arguments: CoordinatorArguments) -> anyhow::Result<()> {
-    let mut config: CoordinatorConfig = read_config(arguments.config.as_deref())?;
-    config.listen = arguments.listen.unwrap_or(config.listen);
-    config.data_dir = arguments.data_dir.unwrap_or(config.data_dir);
-    config.warehouse = arguments.warehouse.or(config.warehouse);
-    config.etcd = arguments.etcd.or(config.etcd);
-    let started = prepare(arguments.logging)?;
-    let coordinator = Coordinator::new(&config)?;
-    tracing::info!(listen = %coordinator.address(), "ready");
-    started.send(coordinator.stopper())?;
-    coordinator.run()?;
-    tracing::info!("stopped");
-    Ok(())
+    Process::run(arguments.logging, |process| {
+        let mut config: CoordinatorConfig = read_config(arguments.config.as_deref())?;
+        config.listen = arguments.listen.unwrap_or(config.listen);
+        config.data_dir = arguments.data_dir.unwrap_or(config.data_dir);
+        config.warehouse = arguments.warehouse.or(config.warehouse);
+        config.etcd = arguments.etcd.or(config.etcd);
+        let coordinator = Coordinator::new(&config)?;
+        tracing::info!(listen = %coordinator.address(), "ready");
+        process.handle_ready(coordinator.stopper(), None);
+        Ok(coordinator.run()?)
+    })
 }

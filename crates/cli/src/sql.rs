@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use crate::client::{Client, Target};
+use crate::client::Target;
 use crate::grid::{self, say};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         "-" => std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?,
         _ => arguments.statements,
     };
-    let reply = Client::new(&arguments.target.url).sql(&statements, arguments.db.as_deref())?;
+    let reply = arguments.target.client()?.sql(&statements, arguments.db.as_deref())?;
     reply.notes.iter().for_each(|note| eprintln!("note: {note}"));
     let cell = |value: Option<String>| value.unwrap_or_else(|| "NULL".into());
     let rows: Vec<Vec<_>> =

@@ -103,7 +103,7 @@ pub fn with_owners_part(client: &Client) -> anyhow::Result<NodeStatus> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let node = Client::new(&arguments.target.url).status()?;
+    let node = arguments.target.client()?.status()?;
     if arguments.json {
         return say(serde_json::to_string_pretty(&node)?);
     }

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use futures_channel::oneshot;
 use millrace_core::{TxnId, TxnState};
 use millrace_protocol::{Ack, Done, Step};
+use millrace_tls::Duplex;
 use serde::Deserialize;
 
 use crate::connection::{Connector, Dialer, connect_tcp, lock};
@@ -75,16 +76,22 @@ impl Client {
     /// The same, with settings.
     pub async fn connect_with(address: &str, options: ClientOptions) -> Result<Self, Error> {
         let (address, (report, contact)) = (address.to_owned(), oneshot::channel());
-        let client = Self::start(options, Arc::new(move || connect_tcp(&address)), Some(report))?;
+        let authority = options.tls_ca.as_deref();
+        let tls =
+            (options.tls || authority.is_some()).then(|| millrace_tls::client_config(authority));
+        let tls = tls.transpose().map_err(Error::invalid)?;
+        let connector = move || connect_tcp(&address, tls.clone());
+        let client = Self::start(options, Arc::new(connector), Some(report))?;
         contact.await.unwrap_or_else(|_| Err(closed())).map(|()| client)
     }
 
     /// A client that gets each of its sockets from `connector`, the first at its first call.
+    /// It does not use TLS.
     pub fn with_connector(
         options: ClientOptions,
         connector: impl Fn() -> Result<TcpStream, Error> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        Self::start(options, Arc::new(connector), None)
+        Self::start(options, Arc::new(move || connector().map(Duplex::plain)), None)
     }
 
     fn start(

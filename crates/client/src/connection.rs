@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use millrace_core::WriterId;
 use millrace_protocol::{Frame, Frames, Header, Message, Welcome};
+use millrace_tls::{ClientConfig, Duplex};
 use socket2::{SockRef, TcpKeepalive};
 
 use crate::{ClientOptions, Error};
@@ -19,14 +20,14 @@ const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 const BUFFER_SIZE: usize = 64 << 10;
 
-pub(crate) type Connector = dyn Fn() -> Result<TcpStream, Error> + Send + Sync;
+pub(crate) type Connector = dyn Fn() -> Result<Duplex, Error> + Send + Sync;
 
 /// No thread panics while it holds one of the client's locks, short of running out of memory.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn connect_tcp(address: &str) -> Result<TcpStream, Error> {
+pub(crate) fn connect_tcp(address: &str, tls: Option<Arc<ClientConfig>>) -> Result<Duplex, Error> {
     let connect = || {
         let mut outcome = Err(io::Error::from(ErrorKind::AddrNotAvailable));
         for candidate in address.to_socket_addrs()? {
@@ -34,7 +35,8 @@ pub(crate) fn connect_tcp(address: &str) -> Result<TcpStream, Error> {
         }
         let stream = outcome?;
         stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE).map(|()| stream)
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        Duplex::client(stream, tls, address)
     };
     connect().map_err(|error| Error::Unavailable(format!("cannot connect to {address}: {error}")))
 }
@@ -44,7 +46,7 @@ pub(crate) struct Dialer {
     connector: Arc<Connector>,
     options: ClientOptions,
     /// The latest socket, and whether it is to be the last.
-    current: Mutex<(Option<Arc<TcpStream>>, bool)>,
+    current: Mutex<(Option<Arc<Duplex>>, bool)>,
 }
 
 impl Dialer {
@@ -62,6 +64,10 @@ impl Dialer {
         let ClientOptions { user, password, .. } = &self.options;
         let mut connection = Connection { stream, buffer: vec![0; BUFFER_SIZE], end: 0 };
         connection.set_timeout(Some(GREETING_TIMEOUT))?;
+        connection
+            .stream
+            .shake_hands()
+            .map_err(|error| Error::unreachable(format!("TLS failed: {error}")))?;
         send(&connection.stream, &Message::Hello { user, password, writer }.encode())?;
         let mut welcome = None;
         connection.receive(|frame| match frame.message {
@@ -78,7 +84,7 @@ impl Dialer {
     /// Ends the current connection, also where a thread waits on it.
     pub fn hang_up(&self) {
         if let Some(stream) = lock(&self.current).0.take() {
-            let _ = stream.shutdown(Shutdown::Both);
+            let _ = stream.socket().shutdown(Shutdown::Both);
         }
     }
 
@@ -88,19 +94,19 @@ impl Dialer {
     }
 }
 
-pub(crate) fn send(mut stream: &TcpStream, bytes: &[u8]) -> Result<(), Error> {
+pub(crate) fn send(mut stream: &Duplex, bytes: &[u8]) -> Result<(), Error> {
     stream.write_all(bytes).map_err(Error::unreachable)
 }
 
 pub(crate) struct Connection {
-    pub stream: Arc<TcpStream>,
+    pub stream: Arc<Duplex>,
     buffer: Vec<u8>,
     end: usize,
 }
 
 impl Connection {
     pub fn set_timeout(&self, limit: Option<Duration>) -> Result<(), Error> {
-        self.stream.set_read_timeout(limit).map_err(Error::unreachable)
+        self.stream.socket().set_read_timeout(limit).map_err(Error::unreachable)
     }
 
     /// Waits for at least one frame, and passes all that have come to `take`. The node's last
@@ -127,7 +133,7 @@ impl Connection {
 
     /// Fails if the node closes the connection, or sends anything, before the timeout.
     pub fn await_timeout(&self) -> Result<(), Error> {
-        match self.stream.peek(&mut [0]).map_err(|error| error.kind()) {
+        match self.stream.socket().peek(&mut [0]).map_err(|error| error.kind()) {
             Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => Ok(()),
             _ => Err(Error::unreachable("it closed the connection")),
         }

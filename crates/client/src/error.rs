@@ -19,7 +19,7 @@ pub enum Error {
     /// The transaction is aborted. Begin another.
     #[error("{0}")]
     Aborted(String),
-    /// The user or the password is wrong.
+    /// The user or the password is wrong, or the user lacks the right.
     #[error("access denied: {0}")]
     Denied(String),
     /// The node in this process has stopped, for the reason given.

@@ -1,7 +1,6 @@
 //! Carries the queue's requests to the node and their answers back: one thread each way.
 
 use std::future::poll_fn;
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Poll, Waker};
@@ -11,6 +10,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use millrace_core::{TxnId, TxnState};
 use millrace_protocol::{Ack, Done, Encoder, Frame, Message, Step, Write};
+use millrace_tls::Duplex;
 
 use crate::connection::{Connection, Dialer, lock, send};
 use crate::queue::{Entry, Nature, Queue};
@@ -307,7 +307,7 @@ impl Pipeline {
         })
     }
 
-    fn send_all(&self, stream: &TcpStream) -> Result<(), Error> {
+    fn send_all(&self, stream: &Duplex) -> Result<(), Error> {
         let (mut encoder, mut batch) = (Encoder::default(), Vec::new());
         let mut state = lock(&self.state);
         while state.is_connected && state.ended_by.is_none() {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Slot, Stamp};
 
@@ -14,6 +15,12 @@ impl WriterId {
     /// The slot whose shard serves this writer.
     pub fn slot(self) -> Slot {
         Slot::from_low_bits(self.0)
+    }
+
+    /// The id under which a user's writer of this name is kept, in the same slot. Otherwise one user
+    /// could take another's sequence numbers, whose writes would then pass for repeats.
+    pub fn of_user(self, user: &str) -> Self {
+        Self(self.0 ^ xxh3_64(user.as_bytes()) << Slot::BITS)
     }
 }
 

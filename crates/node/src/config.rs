@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use millrace_core::{CutPolicy, LabelLimits, RetryPolicy, Slot};
+use millrace_core::{CutPolicy, LabelLimits, RetryPolicy, SenderCredit, Slot};
 use millrace_storage::Place;
 use serde::Deserialize;
 
 use crate::NodeError;
+use crate::access::check_exposure;
 use crate::load::STAGED_SIZE_MIN;
 
 const DAY_MS: u64 = 86_400_000;
@@ -47,13 +48,20 @@ pub struct Config {
     pub admission_wait_ms: u64,
     /// Further connections are answered with 503 and closed.
     pub connections_max: usize,
+    /// How long a connection may be idle or slow.
+    pub connections: ConnectionConfig,
+    /// The users, as `millrace user` writes them. Without it, `root` has no password, and only
+    /// loopback addresses are served.
+    pub users_file: Option<PathBuf>,
+    /// In a cluster, the file of the secret that its coordinators have.
+    pub cluster_secret_file: Option<PathBuf>,
     /// When batches are cut.
     pub batch: BatchConfig,
     /// How long labels are remembered.
     pub labels: LabelConfig,
     /// The write-ahead log.
     pub log: LogConfig,
-    /// Lets other sites ship to the native port over TLS.
+    /// Has both ports take only TLS.
     pub tls: Option<TlsConfig>,
     /// How long transactions may stay undecided.
     pub transactions: TransactionConfig,
@@ -61,6 +69,19 @@ pub struct Config {
     pub upkeep: UpkeepConfig,
     /// How requests learn that their rows are visible.
     pub waiters: WaiterConfig,
+}
+
+/// How long a connection may be idle or slow.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ConnectionConfig {
+    /// One without a request is closed after this long.
+    pub idle_seconds: u64,
+    /// The longest silence in the middle of a request or a reply.
+    pub stall_seconds: u64,
+    /// A sender is cut off once it has fallen `stall_seconds` behind this rate. 0 is no limit.
+    pub bytes_per_second_min: u64,
 }
 
 /// When batches are cut.
@@ -96,7 +117,7 @@ pub struct LogConfig {
     pub segment_mib: usize,
 }
 
-/// The node's identity, as two files in PEM.
+/// The node's identity, as files in PEM.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsConfig {
@@ -104,6 +125,8 @@ pub struct TlsConfig {
     pub certificate: PathBuf,
     /// The private key.
     pub key: PathBuf,
+    /// In a cluster, the authorities behind the others' certificates, in place of the public ones.
+    pub authority: Option<PathBuf>,
 }
 
 /// How long transactions may stay undecided.
@@ -160,6 +183,9 @@ impl Default for Config {
             key_index_mib: None,
             admission_wait_ms: 10_000,
             connections_max: 16_384,
+            connections: ConnectionConfig::default(),
+            users_file: None,
+            cluster_secret_file: None,
             batch: BatchConfig::default(),
             labels: LabelConfig::default(),
             log: LogConfig::default(),
@@ -168,6 +194,12 @@ impl Default for Config {
             upkeep: UpkeepConfig::default(),
             waiters: WaiterConfig::default(),
         }
+    }
+}
+
+impl Default for ConnectionConfig {
+    fn default() -> Self {
+        Self { idle_seconds: 600, stall_seconds: 60, bytes_per_second_min: 1024 }
     }
 }
 
@@ -212,9 +244,12 @@ fn time_limit(seconds: u64) -> Duration {
     if seconds == 0 { Duration::MAX } else { Duration::from_secs(seconds) }
 }
 
-pub(crate) fn check_is_loopback(address: SocketAddr) -> Result<(), NodeError> {
-    address.ip().is_loopback().then_some(()).ok_or_else(|| {
-        NodeError::Config(format!("{address} is not a loopback address, and root has no password"))
+/// In a cluster, others are told the address.
+pub(crate) fn check_is_specific(address: SocketAddr) -> Result<(), NodeError> {
+    (!address.ip().is_unspecified()).then_some(()).ok_or_else(|| {
+        NodeError::Config(format!(
+            "in a cluster, listen on an address that the others can reach, unlike {address}"
+        ))
     })
 }
 
@@ -243,6 +278,8 @@ impl Config {
             ("key_index_mib", self.key_index_mib.unwrap_or(0) as u64, 0..=1 << 30),
             ("admission_wait_ms", self.admission_wait_ms, 0..=DAY_MS),
             ("connections_max", self.connections_max as u64, 1..=1 << 24),
+            ("connections.idle_seconds", self.connections.idle_seconds, 1..=1 << 32),
+            ("connections.stall_seconds", self.connections.stall_seconds, 1..=1 << 32),
             ("batch.interval_ms", self.batch.interval_ms.unwrap_or(0), 0..=DAY_MS),
             ("batch.size_mib", self.batch.size_mib as u64, 1..=1 << 16),
             ("batch.commits_per_second", self.batch.commits_per_second.into(), 1..=1 << 24),
@@ -268,7 +305,10 @@ impl Config {
         if self.coordinator.is_some() && self.etcd.is_some() {
             return refuse("give either a coordinator, or etcd to find one in".into());
         }
-        [self.http, self.listen].into_iter().flatten().try_for_each(check_is_loopback)
+        let users = ("--users (see `millrace user`)", self.users_file.is_some());
+        let mut addresses = [self.http, self.listen].into_iter().flatten();
+        addresses.clone().try_for_each(|address| check_exposure(address, users))?;
+        addresses.next().filter(|_| self.is_in_cluster()).map_or(Ok(()), check_is_specific)
     }
 
     pub(crate) fn is_in_cluster(&self) -> bool {
@@ -277,6 +317,18 @@ impl Config {
 
     pub(crate) fn has_remote_warehouse(&self) -> bool {
         self.warehouse.as_deref().is_some_and(Place::is_url)
+    }
+
+    pub(crate) fn idle_time_max(&self) -> Duration {
+        Duration::from_secs(self.connections.idle_seconds)
+    }
+
+    pub(crate) fn stall_time_max(&self) -> Duration {
+        Duration::from_secs(self.connections.stall_seconds)
+    }
+
+    pub(crate) fn sender_credit(&self) -> SenderCredit {
+        SenderCredit::new(self.stall_time_max(), self.connections.bytes_per_second_min)
     }
 
     pub(crate) fn retention(&self) -> Duration {

@@ -1,14 +1,15 @@
 //! What all threads of a node share. None of it changes, but for the mailboxes, the count of
-//! keys, the replicas and what is known of a cluster.
+//! keys, the users, the replicas and what is known of a cluster.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use futures_rustls::TlsAcceptor;
 use millrace_core::SlotMap;
 use millrace_wal::LogError;
 
+use crate::access::Gate;
 use crate::cluster::Role;
+use crate::disks::Disks;
 use crate::key_budget::KeyBudget;
 use crate::memory_plan::MemoryPlan;
 use crate::messages::{ToCoordinator, ToShard};
@@ -33,7 +34,8 @@ pub(crate) struct Context {
     pub coordinator: Mailbox<ToCoordinator>,
     pub replicas: Replicas,
     pub has_delta_sink: bool,
-    pub tls: Option<TlsAcceptor>,
+    pub gate: Arc<Gate>,
+    pub disks: Arc<Disks>,
     pub store: Arc<Store>,
     pub pool: BlockingPool,
     pub alarm: Alarm,

@@ -26,7 +26,7 @@ pub enum NodeError {
         cause: io::Error,
     },
     /// The log cannot be read, or written.
-    #[error("in the log folder {}: {cause}", folder.display())]
+    #[error("in the log folder {}: {cause}{}", folder.display(), way_forward(cause))]
     Log {
         /// Where the log is.
         folder: PathBuf,
@@ -36,7 +36,8 @@ pub enum NodeError {
     /// The kernel does not offer what a shard needs.
     #[error(
         "cannot start an io_uring executor: {0}. Millrace needs Linux 5.8 or later, io_uring \
-         allowed (Docker's default profile blocks it), and 512 KiB of locked memory per shard"
+         allowed (Docker's default profile blocks it: use packaging/seccomp.json; and the sysctl \
+         kernel.io_uring_disabled must be 0), and 512 KiB of locked memory per shard"
     )]
     Executor(String),
     /// A file other than the log could not be used. The error names it.
@@ -50,6 +51,15 @@ pub enum NodeError {
         /// What the panic said.
         message: String,
     },
+}
+
+fn way_forward(cause: &LogError) -> &'static str {
+    match cause {
+        LogError::Damaged { .. } | LogError::Missing(_) => {
+            ". Restore it, or give up what it held with `millrace salvage`"
+        }
+        _ => "",
+    }
 }
 
 impl NodeError {

@@ -8,11 +8,13 @@
 //! ```
 
 mod acceptor;
+mod access;
 mod catalog;
 mod cluster;
 mod config;
 mod context;
 mod coordinator;
+mod disks;
 mod duplication;
 mod entries;
 mod error;
@@ -31,22 +33,24 @@ mod recovery;
 mod replicas;
 mod running;
 mod runtime;
+mod salvage;
 mod shard;
 #[cfg(test)]
 mod simulation;
 pub mod sink;
 pub mod status;
-mod tls;
-mod users;
 
+pub use access::{Reloader, Rights, UsersFile};
 pub use cluster::{Coordinator, CoordinatorConfig};
 pub use config::{
-    BatchConfig, Config, LabelConfig, LogConfig, TlsConfig, TransactionConfig, UpkeepConfig,
-    WaiterConfig,
+    BatchConfig, Config, ConnectionConfig, LabelConfig, LogConfig, TlsConfig, TransactionConfig,
+    UpkeepConfig, WaiterConfig,
 };
 pub use duplication::{DuplicationCommand, DuplicationSettings};
 pub use error::NodeError;
 pub use millrace_client as client;
+pub use millrace_wal::Losses;
 pub use node::{Node, Stopper};
 pub use replicas::{ReplicaCommand, ReplicaSettings};
-pub use runtime::threads::allowed_cpus;
+pub use runtime::threads::{allowed_cpus, check_io_uring};
+pub use salvage::salvage;

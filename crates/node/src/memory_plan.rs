@@ -9,6 +9,8 @@ const MIB: usize = 1 << 20;
 const FIXED: usize = 32 * MIB;
 /// A connection's buffers and task.
 const PER_CONNECTION: usize = 8 << 10;
+/// Its keys, and a record before and after it is opened.
+const PER_TLS_SESSION: usize = 40 << 10;
 /// What encoding one Parquet file takes: its first rows, a row group, and one on its way to disk.
 pub(crate) const ENCODER_MEMORY: usize = 32 * MIB;
 const SHARD_SHARE_MIN: usize = 4 * ENCODER_MEMORY;
@@ -42,7 +44,9 @@ impl MemoryPlan {
         let labels = config.labels.count_max * LabelStore::BYTES_PER_LABEL;
         // The keeper reads one segment, and each shard may have two waiting to be written.
         let log = config.segment_size() * (1 + 2 * shards);
-        let reserved = FIXED + labels + log + config.connections_max * PER_CONNECTION;
+        let per_connection =
+            PER_CONNECTION + if config.tls.is_some() { PER_TLS_SESSION } else { 0 };
+        let reserved = FIXED + labels + log + config.connections_max * per_connection;
         let stated_index = config.key_index_mib.map(|mib| mib * MIB);
         // Without a stated budget the index comes on top, since it takes only what its keys need.
         let index = stated_index.or(config.memory_mib.is_none().then(|| machine_memory() / 4));

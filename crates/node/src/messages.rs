@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use millrace_core::{
     Change, DatabaseId, GeneratedLabel, LabelKey, Notice, Origin, Slice, Stamp, TableId, TableTag,
-    TxnId, TxnState, WriterId,
+    TxnId, TxnState,
 };
 use millrace_schema::{Column, Statement, Table};
 use millrace_wal::{ArchiveUsage, Positions};
@@ -15,6 +15,7 @@ use crate::cluster::{Asker, ToNode};
 use crate::coordinator::{ReplicaRequest, Snapshot, SqlOutput, StoredEdge};
 use crate::duplication::{self, DuplicationCommand, Duplicator, Letter};
 use crate::load::{Receipt, Refusal, Write};
+use crate::native::Handover;
 use crate::records::Record;
 use crate::runtime::Accepted;
 use crate::runtime::mailbox::{Message, Reply};
@@ -32,17 +33,19 @@ pub(crate) enum CatalogChange {
     RemoveTable(TableId),
 }
 
-/// What a connection speaks, and how far it has come.
-#[derive(Clone, Copy)]
+/// Which door a connection has come by.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Arrival {
     Http,
     Native,
-    /// Native, and greeted as this writer by another shard.
-    Writer(WriterId),
+    /// Native, and never with TLS.
+    InProcess,
 }
 
 pub(crate) enum ToShard {
     Connection(Accepted, Arrival),
+    /// A native connection that another shard has greeted as one of this shard's writers.
+    Writer(Box<Handover>),
     /// A write whose label or transaction this shard owns.
     Write(Write, Reply<Result<Receipt, Refusal>>),
     /// Reserves a label for a plain load. `Write` or `AbortLabel` follows.

@@ -16,7 +16,7 @@ use crate::running::{Purpose, Running};
 use crate::runtime::take_over;
 use crate::runtime::threads::Alarm;
 use crate::sink::Sink;
-use crate::{Config, NodeError};
+use crate::{Config, NodeError, Reloader};
 
 /// A running node. If any part of it fails, all of it stops by itself.
 ///
@@ -26,6 +26,7 @@ pub struct Node {
     native_address: Option<SocketAddr>,
     shard_count: usize,
     stopper: Stopper,
+    reloader: Reloader,
     door: Arc<Door>,
     supervisor: Option<JoinHandle<Result<(), NodeError>>>,
     ended: oneshot::Receiver<()>,
@@ -61,7 +62,7 @@ impl Door {
         let [ours, theirs] = <[_; 2]>::from(pair).map(|end| TcpStream::from(OwnedFd::from(end)));
         let shard = self.connections.fetch_add(1, Ordering::Relaxed) % context.shards.len();
         context.shards[shard]
-            .send_blocking(ToShard::Connection(take_over(theirs), Arrival::Native));
+            .send_blocking(ToShard::Connection(take_over(theirs), Arrival::InProcess));
         Ok(ours)
     }
 }
@@ -100,6 +101,7 @@ impl Node {
             native_address: context.native_address,
             shard_count: context.slots.shards(),
             stopper: Stopper(context.alarm.clone()),
+            reloader: Reloader(context.gate.clone()),
             door,
             supervisor: Some(supervisor),
             ended,
@@ -109,8 +111,13 @@ impl Node {
     /// A client that reaches the node within this process, so no listener is needed. Once the node
     /// has stopped, its calls fail with the cause.
     pub fn client(&self) -> Result<Client, Error> {
+        self.client_with(ClientOptions::default())
+    }
+
+    /// The same with settings, such as the account that a node with users needs.
+    pub fn client_with(&self, options: ClientOptions) -> Result<Client, Error> {
         let door = self.door.clone();
-        Client::with_connector(ClientOptions::default(), move || door.connect())
+        Client::with_connector(options, move || door.connect())
     }
 
     /// The address that HTTP is served on, if it is.
@@ -131,6 +138,11 @@ impl Node {
     /// A handle with which to stop the node.
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
+    }
+
+    /// A handle with which to have it read its users and its certificate again.
+    pub fn reloader(&self) -> Reloader {
+        self.reloader.clone()
     }
 
     /// Refuses new writes, publishes those that are pending, ends all threads and closes all files.

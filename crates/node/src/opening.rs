@@ -7,9 +7,11 @@ use futures_channel::oneshot;
 use millrace_core::SlotMap;
 use millrace_storage::Place;
 
+use crate::access::Gate;
 use crate::cluster::Role;
 use crate::config::open_warehouse;
 use crate::context::Context;
+use crate::disks::Disks;
 use crate::duplication::Inboxes;
 use crate::entries::Kind;
 use crate::key_budget::KeyBudget;
@@ -29,6 +31,7 @@ pub(crate) struct Outfit {
     pub role: Role,
     /// Unless that is Delta Lake.
     pub sink: Option<Box<dyn Sink>>,
+    pub gate: Arc<Gate>,
     pub slots: SlotMap,
     pub http_address: Option<SocketAddr>,
     pub native_address: Option<SocketAddr>,
@@ -42,15 +45,12 @@ impl Outfit {
         let memory = MemoryPlan::new(&self.config, self.slots.shards())?;
         let has_delta_sink = self.sink.is_none();
         let store = Arc::new(self.open_store()?);
-        let Self { config, role, slots, http_address, native_address, pool, alarm, .. } = self;
+        let Self { config, role, gate, slots, http_address, native_address, pool, alarm, .. } =
+            self;
         let recovered = recover(&config, &role, slots, store.clone(), &alarm)?;
         let context = Context {
-            tls: config
-                .tls
-                .as_ref()
-                .map(crate::tls::acceptor)
-                .transpose()
-                .map_err(NodeError::Config)?,
+            gate,
+            disks: Disks::new(&config, &role),
             config,
             role,
             http_address,

@@ -12,6 +12,7 @@ use futures_lite::future::{block_on, poll_once};
 use millrace_core::SlotMap;
 
 use crate::acceptor::Acceptor;
+use crate::access::Gate;
 use crate::cluster::{MemberThreads, Membership, Ownership, Role};
 use crate::context::Context;
 use crate::log_keeper::{LogKeeper, ToKeeper};
@@ -22,7 +23,7 @@ use crate::recovery::{Recovered, lock_data_folder};
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::take_over;
-use crate::runtime::threads::{Alarm, allowed_cpus, run_executor};
+use crate::runtime::threads::{Alarm, allowed_cpus, check_io_uring, run_executor};
 use crate::sink::Sink;
 use crate::{Config, NodeError, coordinator, shard};
 
@@ -57,6 +58,11 @@ impl Running {
     /// Recovers, publishes what the last run left pending, and starts to serve.
     pub fn start(config: &Config, purpose: Purpose) -> Result<Self, NodeError> {
         config.check()?;
+        check_io_uring()?;
+        let gate = match &purpose {
+            Purpose::Node(_) => Gate::open(config)?,
+            Purpose::Owner(ownership) => ownership.membership.gate.clone(),
+        };
         let cpus = allowed_cpus()?;
         let slots = SlotMap::new(config.shards.unwrap_or(cpus.len()));
         if !config.is_in_cluster() {
@@ -74,7 +80,7 @@ impl Running {
         let (role, sink) = match purpose {
             Purpose::Node(sink) if !config.is_in_cluster() => (Role::Alone, sink),
             Purpose::Node(None) => {
-                (Role::Member(Membership::join(config, slots, &alarm, &pool)?), None)
+                (Role::Member(Membership::join(config, slots, &gate, &alarm, &pool)?), None)
             }
             Purpose::Node(Some(_)) => {
                 return Err(NodeError::Config("a cluster needs Delta Lake tables".into()));
@@ -83,7 +89,7 @@ impl Running {
         };
         let config = role.membership().map_or_else(|| config.clone(), |member| member.own_config());
         let outfit =
-            Outfit { config, role, sink, slots, http_address, native_address, pool, alarm };
+            Outfit { config, role, sink, gate, slots, http_address, native_address, pool, alarm };
         let ((context, recovered), (keeper_inbox, keeper_queue)) = (outfit.recover()?, unbounded());
         let mut running = Self {
             context: context.clone(),

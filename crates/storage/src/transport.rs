@@ -12,8 +12,6 @@ use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
 use ureq::http::{Method, Request};
@@ -27,13 +25,8 @@ const IDLE_CONNECTIONS_MAX: usize = 64;
 /// The start of an HTTP client that trusts the authorities in this file or, without one, the public
 /// ones. It returns every status as it is.
 pub fn http_agent(authority: Option<&Path>) -> io::Result<ConfigBuilder<AgentScope>> {
-    #[expect(deprecated, reason = "the other provider takes minutes to build")]
-    let provider = rustls::crypto::ring::default_provider();
-    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into());
-    if let Some(path) = authority {
-        let all =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let all = all.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(millrace_tls::provider());
+    if let Some(all) = authority.map(millrace_tls::certificates).transpose()? {
         tls = tls.root_certs(all.iter().map(|each| Certificate::from_der(each).to_owned()).into());
     }
     Ok(Agent::config_builder().tls_config(tls.build()).http_status_as_error(false).max_redirects(0))

@@ -13,6 +13,7 @@ mod disk;
 mod error;
 mod manifest;
 mod record;
+mod salvage;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -23,5 +24,6 @@ pub use disk::{Disk, Folder};
 pub use error::LogError;
 pub use manifest::MANIFEST;
 pub use record::{Record, TxnMark, TxnStep};
+pub use salvage::{Losses, salvage};
 pub use segment::{BLOCK_SIZE, SegmentId};
 pub use writer::{Group, LogWriter};

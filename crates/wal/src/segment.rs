@@ -79,7 +79,7 @@ pub(crate) fn finish_group(
 }
 
 /// The records of the whole group that was written at `offset`, if one was.
-fn group_at(bytes: &[u8], segment: SegmentId, offset: usize) -> Option<&[u8]> {
+pub(crate) fn group_at(bytes: &[u8], segment: SegmentId, offset: usize) -> Option<&[u8]> {
     let (checksum, checked) = bytes.get(offset..)?.split_first_chunk()?;
     let (size, rest) = checked.strip_prefix(&segment.place(offset))?.split_first_chunk()?;
     let records = rest.get(..u32::from_le_bytes(*size) as usize)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, bail};
 use millrace_client::blocking::{Client, Transaction};
-use millrace_client::{Ack, Rows, TxnId};
+use millrace_client::{Ack, ClientOptions, Rows, TxnId};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -68,7 +68,14 @@ impl Driver {
 }
 
 fn main() -> anyhow::Result<()> {
-    let client = Client::connect(&std::env::args().nth(1).context("give the node's address")?)?;
+    let (mut arguments, mut options) = (std::env::args().skip(1), ClientOptions::default());
+    let address =
+        arguments.next().context("usage: client-driver ADDRESS [USER PASSWORD [AUTHORITY]]")?;
+    if let Some((user, password)) = arguments.next().zip(arguments.next()) {
+        (options.user, options.password, options.tls_ca) =
+            (user, password, arguments.next().map(Into::into));
+    }
+    let client = Client::connect_with(&address, options)?;
     let mut driver = Driver { client, transactions: Vec::new() };
     for line in std::io::stdin().lines() {
         match driver.run(&line?.split_whitespace().collect::<Vec<_>>()) {

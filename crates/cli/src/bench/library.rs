@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use futures_lite::future::block_on;
-use millrace_client::{Ack, Client, ClientOptions, Rows};
+use millrace_client::{Ack, Client, Rows};
 
 use super::Tally;
 use super::native::Plan;
@@ -37,7 +37,7 @@ async fn keep_busy(
 
 /// Makes `writes` in turn, again and again. It starts them for the plan's duration, and waits for the last answer.
 pub fn drive(address: &str, plan: &Plan, writes: &[Rows], ack: Ack) -> anyhow::Result<Tally> {
-    let mut options = ClientOptions::default();
+    let mut options = plan.options.clone();
     // The plan alone is to limit what is in flight.
     options.buffer_size = usize::MAX;
     let connect = |_| block_on(Client::connect_with(address, options.clone()));

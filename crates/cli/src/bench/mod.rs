@@ -19,7 +19,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use serde::Serialize;
 
 use self::events::{Events, Syntax};
-use crate::client::{Client, ROOT_AUTHORIZATION};
+use crate::client::{Access, Client};
 use crate::grid::say;
 
 /// Small requests cycle through bodies with this many rows in all, more than any batch holds.
@@ -51,6 +51,8 @@ pub struct Arguments {
     /// The node to drive [default: one started for the run, in a folder below this one]
     #[arg(long, env = "MILLRACE_URL")]
     url: Option<String>,
+    #[command(flatten)]
+    access: Access,
     /// How long to go on starting requests
     #[arg(long, default_value_t = 10.0, value_name = "N")]
     seconds: f64,
@@ -165,7 +167,8 @@ impl Arguments {
         let plan = http::Plan {
             head: format!(
                 "PUT /api/{database}/events/_stream_load HTTP/1.1\r\nHost: {authority}\r\n\
-                 Authorization: {ROOT_AUTHORIZATION}\r\n{headers}\r\n"
+                 Authorization: {}\r\n{headers}\r\n",
+                client.authorization
             ),
             bodies: self.requests(|events, rows| Ok(events.body(self.syntax(), rows)?))?,
             label_prefix: self.labels.then(|| "bench-".into()),
@@ -187,6 +190,7 @@ impl Arguments {
         );
         let is_bulk = self.workload == Workload::BulkArrow;
         let plan = native::Plan {
+            options: client.options.clone(),
             table: format!("{database}.events"),
             connections: self.connections(),
             pipeline: self.pipeline.unwrap_or(if is_bulk { 8 } else { 64 }) as usize,
@@ -219,9 +223,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         return std::fs::write(path, body)
             .with_context(|| format!("cannot write {}", path.display()));
     }
-    crate::serve::raise_limits();
+    crate::process::raise_limits();
     let report = match &arguments.url {
-        Some(url) => measure(arguments, &Client::new(url))?,
+        Some(url) => measure(arguments, &Client::new(url, &arguments.access)?)?,
         None => measure_own_node(arguments)?,
     };
     if arguments.json {
@@ -260,8 +264,10 @@ fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Report> {
     confine_to(&cpus[..(cpus.len() - 1).max(1)])?;
     let node = Node::start(&config)?;
     confine_to(&cpus[cpus.len() - 1..])?;
-    let report =
-        measure(arguments, &Client::new(&node.http_address().context("no HTTP")?.to_string()));
+    let report = measure(
+        arguments,
+        &Client::new(&node.http_address().context("no HTTP")?.to_string(), &arguments.access)?,
+    );
     node.stop()?;
     report
 }

@@ -17,6 +17,7 @@ use super::sockets::{await_events, connect};
 /// Where writes go, and how many at a time.
 pub struct Plan {
     pub table: String,
+    pub options: millrace_client::ClientOptions,
     pub connections: usize,
     /// In flight on each connection.
     pub pipeline: usize,
@@ -81,7 +82,13 @@ pub fn drive(address: &str, plan: &Plan, bodies: &[Bytes]) -> anyhow::Result<Tal
     for index in 0..plan.connections {
         connections.push(Connection {
             stream: connect(address, &poll, index)?,
-            unsent: Message::Hello { user: "root", password: "", writer: None }.encode().into(),
+            unsent: Message::Hello {
+                user: &plan.options.user,
+                password: &plan.options.password,
+                writer: None,
+            }
+            .encode()
+            .into(),
             received: Vec::new(),
             is_welcome: false,
             last_sequence: 0,

@@ -333,8 +333,8 @@ fn create_table(
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    crate::serve::raise_limits();
-    let (client, name) = (Client::new(&arguments.target.url), &arguments.table);
+    crate::process::raise_limits();
+    let (client, name) = (arguments.target.client()?, &arguments.table);
     let exists = client.table(name)?.is_some();
     if !exists && !arguments.create {
         bail!("unknown table {name}; pass --create to make it from the files");

@@ -4,7 +4,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,21 +13,23 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use foldhash::HashMap;
 use millrace_core::{NodeId, PollTarget, Push, TxnState, WriterId};
 use millrace_protocol::{Done, Encoder, Fault, Frame, Frames, HEADER_SIZE, Header, Message};
+use millrace_tls::Duplex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::access::ClusterSecret;
 use crate::packed::{pack, unpack};
 use crate::runtime::lock;
 use crate::runtime::threads::Alarm;
-use crate::users;
 
 /// An end that is further behind has stopped reading.
 const UNSENT_FRAMES_MAX: usize = 16 << 10;
+const GREETING_SIZE_MAX: usize = 32 << 10;
 /// Room for the largest catalog.
 const JSON_SIZE_MAX: usize = 1 << 30;
 
 pub(crate) struct Peer {
-    socket: TcpStream,
+    stream: Arc<Duplex>,
     unsent: Sender<Vec<u8>>,
     /// By sequence number. `None` once the connection has ended.
     calls: Mutex<Option<HashMap<u64, Sender<Answer>>>>,
@@ -72,22 +74,24 @@ pub(crate) struct Asker {
 }
 
 impl Peer {
-    /// `hear` runs on the thread that reads, and is dropped when the connection ends.
+    /// `hear` runs on the thread that reads, and is dropped when the connection ends. With
+    /// `demanded`, the other end must first of all greet with that.
     pub(super) fn start<R: DeserializeOwned>(
-        socket: TcpStream,
+        stream: Duplex,
+        demanded: Option<ClusterSecret>,
         alarm: &Alarm,
         hear: impl FnMut(Heard<R>, Asker) + Send + 'static,
     ) -> io::Result<Arc<Self>> {
-        socket.set_nodelay(true)?;
-        let ((unsent, frames), mut writing) =
-            (bounded::<Vec<u8>>(UNSENT_FRAMES_MAX), socket.try_clone()?);
+        stream.socket().set_nodelay(true)?;
+        let (stream, (unsent, frames)) = (Arc::new(stream), bounded::<Vec<u8>>(UNSENT_FRAMES_MAX));
+        let writing = stream.clone();
         alarm.spawn("peer-writer".into(), move || {
-            let _ = frames.iter().try_for_each(|frame| writing.write_all(&frame));
-            let _ = writing.shutdown(Shutdown::Both);
+            let _ = frames.iter().try_for_each(|frame| (&*writing).write_all(&frame));
+            let _ = writing.socket().shutdown(Shutdown::Both);
             Ok(())
         })?;
         let peer = Arc::new(Self {
-            socket,
+            stream,
             unsent,
             calls: Some(HashMap::default()).into(),
             last_sequence: 0.into(),
@@ -95,7 +99,7 @@ impl Peer {
         let reading = peer.clone();
         alarm.spawn("peer-reader".into(), move || {
             let mut hear = hear;
-            let Err(error) = reading.read_all(&mut hear);
+            let Err(error) = reading.read_all(demanded, &mut hear);
             tracing::debug!(%error, "a connection within the cluster has ended");
             reading.close();
             Ok(())
@@ -105,23 +109,41 @@ impl Peer {
 
     fn read_all<R: DeserializeOwned>(
         self: &Arc<Self>,
+        mut demanded: Option<ClusterSecret>,
         hear: &mut impl FnMut(Heard<R>, Asker),
     ) -> io::Result<std::convert::Infallible> {
-        let mut input = BufReader::new(&self.socket);
+        self.stream.shake_hands()?;
+        let mut input = BufReader::new(&*self.stream);
         loop {
             let mut bytes = vec![0; HEADER_SIZE];
             input.read_exact(&mut bytes)?;
             let size =
                 Header::read(&bytes).map_err(io::Error::other)?.map_or(0, Header::frame_size);
+            if demanded.is_some() && size > GREETING_SIZE_MAX {
+                return Err(io::Error::other("the first frame is no greeting"));
+            }
             (&mut input).take((size - HEADER_SIZE) as u64).read_to_end(&mut bytes)?;
             let frame = Frames::new(&bytes).take().map_err(io::Error::other)?;
             let Frame { sequence, message, payload } = frame.ok_or(io::ErrorKind::UnexpectedEof)?;
             let asker = || Asker { peer: self.clone(), sequence };
             match message {
-                Message::Hello { user, password, writer: Some(WriterId(node)) }
-                    if users::is_known(user.as_bytes(), password.as_bytes()) =>
+                Message::Hello { password, writer: Some(WriterId(node)), .. }
+                    if demanded.take_if(|secret| secret.is(password)).is_some() =>
                 {
                     hear(Heard::Hello(NodeId(node)), asker())
+                }
+                _ if demanded.is_some() => {
+                    let reason = "the node's cluster_secret_file is not the coordinator's";
+                    // Nothing else is written yet, and the writer's thread would be too late.
+                    let mut refusal = Vec::new();
+                    Encoder::default().encode(
+                        sequence,
+                        &Message::Refused { fault: Fault::Denied, reason },
+                        &[],
+                        &mut refusal,
+                    );
+                    (&*self.stream).write_all(&refusal)?;
+                    return Err(io::Error::other(reason));
                 }
                 Message::Cluster => hear(Heard::Request(unpack(payload, JSON_SIZE_MAX)?), asker()),
                 Message::TxnStatePoll(target) => hear(Heard::Poll(target), asker()),
@@ -146,7 +168,7 @@ impl Peer {
     /// Calls that are waiting are lost.
     pub(super) fn close(&self) {
         lock(&self.calls).take();
-        let _ = self.socket.shutdown(Shutdown::Both);
+        let _ = self.stream.socket().shutdown(Shutdown::Both);
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -186,9 +208,9 @@ impl Peer {
         self.send_call(&Message::Cluster, request)
     }
 
-    pub(super) fn greet(self: &Arc<Self>, node: NodeId) -> Coming {
+    pub(super) fn greet(self: &Arc<Self>, node: NodeId, secret: &ClusterSecret) -> Coming {
         self.send_call(
-            &Message::Hello { user: "root", password: "", writer: Some(WriterId(node.0)) },
+            &Message::Hello { user: "", password: secret.text(), writer: Some(WriterId(node.0)) },
             &[],
         )
     }

@@ -47,7 +47,7 @@ use crate::runtime::condition::Condition;
 use crate::runtime::mailbox::{Reply, Stopped};
 use crate::runtime::turns::Turns;
 use crate::runtime::{spawn, within, yield_if_needed};
-use crate::status::CoordinatorStatus;
+use crate::status::{CoordinatorStatus, Histogram};
 
 /// How long a start, a stop or a DDL waits for a table that neither commits nor fails.
 const HUNG_TABLE_WAIT: Duration = Duration::from_secs(30);
@@ -79,6 +79,7 @@ struct Coordinator {
     /// The schedule or the dispatcher may be due at another time.
     timers_changed: Condition,
     log_usage: Cell<ArchiveUsage>,
+    commit_latency: RefCell<Histogram>,
     /// By replica.
     consistent: RefCell<HashMap<String, Consistent>>,
     /// The duplications, by name, and the commands for them.
@@ -103,6 +104,7 @@ pub(crate) async fn run(context: Arc<Context>, seed: CoordinatorSeed) {
         dispatcher: RefCell::new(Dispatcher::new(context.config.retry_policy())),
         timers_changed: Condition::default(),
         log_usage: Cell::default(),
+        commit_latency: RefCell::default(),
         consistent: RefCell::default(),
         edges: RefCell::default(),
         duplication_turns: Turns::new(1),
@@ -120,7 +122,10 @@ impl Coordinator {
     fn handle(self: &Rc<Self>, message: ToCoordinator) {
         let this = self.clone();
         match message {
-            ToCoordinator::Notice(table, notice) => self.handle_notice(table, notice),
+            ToCoordinator::Notice(table, notice) => {
+                self.table(table).inspect(|publisher| publisher.handle_notice());
+                self.handle_notice(table, notice);
+            }
             ToCoordinator::Poll(frame, reply) => self.answer_poll(&frame, reply),
             ToCoordinator::QueryWrite(label, reply) => {
                 spawn(async move { drop(reply.send(this.state_of(label).await)) })
@@ -233,6 +238,7 @@ impl Coordinator {
 
     /// Collects each table's batch up to `stamp` from all shards, and publishes the batches.
     async fn cut(self: Rc<Self>, stamp: Stamp, tables: Arc<[TableId]>) {
+        tables.iter().filter_map(|&id| self.table(id)).for_each(|each| each.handle_cut());
         let ask = |reply| ToShard::Cut(stamp, tables.clone(), reply);
         let Ok(handovers) = self.ask_all_shards(ask).await else { return };
         let mut batches = HashMap::<TableId, Vec<(usize, Slice)>>::default();
@@ -297,6 +303,7 @@ impl Coordinator {
         CoordinatorStatus {
             tables: self.all_tables().iter().map(|each| each.status()).collect(),
             duplications: self.edges.borrow().values().map(|edge| edge.status(self)).collect(),
+            commit_latency: self.commit_latency.borrow().clone(),
             pushes_sent: dispatcher.sent(),
             pushes_dropped: dispatcher.dropped(),
             log_label_bytes: usage.label_bytes as u64,

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_core::{Epoch, LabelScope, Scaler, Stamp, TableId, TxnState};
 use millrace_schema::Table;
@@ -36,6 +37,8 @@ pub(super) struct Publisher {
     position: Cell<Stamp>,
     /// See [`millrace_core::Slice::unfinished`].
     unfinished: Cell<Option<Stamp>>,
+    /// When the first write was heard of: of the open batch, and of the one in flight.
+    first_writes: [Cell<Option<Stamp>>; 2],
     scaler: RefCell<Scaler>,
     pub chores: Chores,
     /// Why the batch in flight cannot be published.
@@ -69,6 +72,7 @@ impl Publisher {
             is_summary_certain: summary.is_some().into(),
             position: summary.unwrap_or_default().position.into(),
             unfinished: unfinished.into(),
+            first_writes: [unfinished.into(), None.into()],
             scaler: scaler.into(),
             chores: Chores::default(),
             stall: RefCell::new(None),
@@ -147,8 +151,22 @@ impl Publisher {
             masked_rows,
             epoch: self.epoch().number,
             buckets: self.epoch().buckets as u64,
+            unpublished_ms: self.unpublished_for().as_millis() as u64,
             stalled: self.stall.borrow().clone(),
         }
+    }
+
+    fn unpublished_for(&self) -> Duration {
+        let oldest = self.first_writes.iter().filter_map(Cell::get).min();
+        self.context.clock.now().since(oldest.unwrap_or(Stamp::NEVER))
+    }
+
+    pub fn handle_notice(&self) {
+        self.first_writes[0].update(|first| first.or_else(|| Some(self.context.clock.now())));
+    }
+
+    pub fn handle_cut(&self) {
+        self.first_writes[1].set(self.first_writes[0].take());
     }
 
     fn set_summary(&self, summary: Summary) {
@@ -218,6 +236,7 @@ impl Publisher {
     pub fn handle_published(&self, cut: Stamp, unfinished: Option<Stamp>) {
         self.position.set(cut.max(self.position()));
         self.unfinished.set(unfinished);
+        self.first_writes[1].take();
         self.changed.notify();
     }
 

@@ -50,7 +50,8 @@ impl Coordinator {
             self.context.shards[shard].send(ToShard::Release(id, cost)).await;
         }
         let Some(publisher) = publisher else { return };
-        if committed_at.is_some() {
+        if let Some(committed_at) = committed_at {
+            self.commit_latency.borrow_mut().record(committed_at.since(cut));
             publisher.follow_commit().await;
         }
         publisher.is_publishing.set(false);

@@ -2,18 +2,17 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
-use futures_rustls::TlsConnector;
-use futures_rustls::pki_types::ServerName;
 use millrace_protocol::{Encoder, Frames, Message, Sum};
+use millrace_tls::{ClientConfig, client_config};
 
 use super::DuplicationSettings;
 use crate::runtime::TcpStream;
 use crate::runtime::socket::{self, Stream, patiently};
 use crate::sink::SinkError;
-use crate::tls;
 
 /// A target that is at work says so several times within this.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
@@ -23,7 +22,7 @@ const READ_SIZE: usize = 16 << 10;
 pub(crate) struct Route {
     pub settings: DuplicationSettings,
     addresses: Vec<SocketAddr>,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    tls: Option<Arc<ClientConfig>>,
 }
 
 impl Route {
@@ -32,12 +31,9 @@ impl Route {
         let (host, port) = settings.host_and_port()?;
         let addresses =
             (host, port).to_socket_addrs().map_err(|error| format!("{host}: {error}"))?.collect();
-        let tls = match settings.tls || settings.tls_ca.is_some() {
-            true => {
-                Some((tls::connector(settings.tls_ca.as_deref())?, host.to_owned().try_into()?))
-            }
-            false => None,
-        };
+        let authority = settings.tls_ca.as_deref();
+        let tls =
+            (settings.tls || authority.is_some()).then(|| client_config(authority)).transpose()?;
         Ok(Self { settings, addresses, tls })
     }
 
@@ -67,20 +63,20 @@ fn lost(error: io::Error) -> SinkError {
 impl Connection {
     pub async fn open(route: &Route) -> Result<Self, SinkError> {
         let plain = route.connect().await.map_err(lost)?;
-        let stream = match route.tls.clone() {
-            Some((connector, name)) => {
-                let secured = patiently(SILENCE_MAX, connector.connect(name, plain)).await;
-                let secured = secured.map_err(|error| format!("TLS failed; does the target have a [tls] certificate that is trusted here? {error}"))?;
-                Stream::Tls(Box::new(secured.into()))
-            }
-            None => Stream::Plain(plain),
-        };
+        let stream = Stream::client(plain, route.tls.clone(), &route.settings.to).await.map_err(|error| {
+            format!("TLS failed; does the target have a [tls] certificate that is trusted here? {error}")
+        })?;
         let mut connection = Self { stream, encoder: Encoder::default(), received: Vec::new() };
         let DuplicationSettings { user, password, .. } = &route.settings;
         connection
             .send(0, &Message::Hello { user, password: &password.0, writer: None }, &[])
             .await?;
         connection.receive().await.map(|_| connection)
+    }
+
+    /// As one that was idle may be, between batches.
+    pub async fn is_closed(&mut self) -> bool {
+        self.stream.is_spoilt().await
     }
 
     pub async fn send(

@@ -81,6 +81,11 @@ impl Duplicator {
 
 impl Shipper<'_> {
     async fn ship(&mut self, queues: &mut ShippingQueues<Mutation>) -> Result<Vec<u8>, SinkError> {
+        if let Some(connection) = &mut self.connection
+            && connection.is_closed().await
+        {
+            self.connection = None;
+        }
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => none.insert(Connection::open(self.route).await?),

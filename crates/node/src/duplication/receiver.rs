@@ -1,6 +1,7 @@
 //! A shard's part in taking another site's request.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use millrace_protocol::Duplicate;
 
 use super::Inboxes;
 use super::requests::Request;
+use crate::access::{Account, Right};
 use crate::load::Refusal;
 use crate::messages::ToCoordinator;
 use crate::shard::Shard;
@@ -19,11 +21,15 @@ const CLOCK_LEAD_MAX: Duration = Duration::from_secs(5);
 /// Returns the payload of the answer, once the request's effect is durable.
 pub(crate) async fn receive(
     shard: Rc<Shard>,
+    account: Arc<Account>,
     request: Duplicate,
     payload: Bytes,
 ) -> Result<Vec<u8>, Refusal> {
     let (context, Duplicate { stamp, cluster_id, operation }) = (&shard.context, request);
-    if cluster_id == context.config.cluster_id {
+    // A piece names no database, but it goes only to an inbox that a letter has opened.
+    if !account.is_admin_anywhere() {
+        return Err(Refusal::Denied(format!("the user {} lacks the right admin", account.name)));
+    } else if cluster_id == context.config.cluster_id {
         return Err(Refusal::Invalid(format!(
             "both sites have the cluster id {cluster_id}; give each its own --cluster-id"
         )));
@@ -38,6 +44,7 @@ pub(crate) async fn receive(
         context.pool.run(stage).await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
     drop(turn);
     let Some(letter) = staged else { return Ok(Vec::new()) };
+    account.check(Right::Admin, &letter.table.spec.name.database).map_err(Refusal::Denied)?;
     let lead = stamp.since(context.clock.now());
     if letter.manifest.is_none() && lead > CLOCK_LEAD_MAX {
         tracing::warn!(

@@ -1,11 +1,12 @@
 //! A request's body, by `Content-Length` or in chunks.
 
 use std::io;
+use std::net::SocketAddr;
 
 use super::connection::Connection;
 use super::head::Framing;
 use crate::load::{BodySource, Refusal};
-use crate::runtime::socket::STALL_TIMEOUT;
+use crate::shard::Shard;
 
 /// The longest line that announces a chunk, or trailer.
 const LINE_SIZE_MAX: usize = 2000;
@@ -23,7 +24,9 @@ pub(super) struct Body<'a> {
 
 fn cut_off(error: io::Error) -> Refusal {
     Refusal::Unavailable(match error.kind() {
-        io::ErrorKind::TimedOut => format!("the upload stalled for {} s", STALL_TIMEOUT.as_secs()),
+        io::ErrorKind::TimedOut => {
+            "the upload stalled, or was slower than connections.bytes_per_second_min".into()
+        }
         _ => format!("the upload was cut off before the end of the body: {error}"),
     })
 }
@@ -42,6 +45,11 @@ impl<'a> Body<'a> {
             is_first_chunk: true,
             owes_continue: framing.expects_continue,
         }
+    }
+
+    /// The node's HTTP address, as this client can use it.
+    pub fn node_address(&self, shard: &Shard) -> SocketAddr {
+        self.connection.own_address(shard.context.http_address.expect("it serves HTTP"))
     }
 
     /// Whether the client waits to be told to send it.

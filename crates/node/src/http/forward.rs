@@ -92,12 +92,12 @@ impl Forward {
         kept: Option<Upstream>,
     ) -> Option<Upstream> {
         if let Some(mut kept) = kept.filter(|kept| Some(kept.0.1) == membership.route(self.target))
-            && poll_once(kept.0.0.receive(true)).await.is_none()
+            && !kept.0.0.is_spoilt().await
         {
             return Some(kept);
         }
         let (stream, route) = membership.reach(self.target, shard.admission_wait()).await?;
-        Some(Upstream(Box::new((Connection::new(stream), route))))
+        Some(Upstream(Box::new((Connection::new(stream, &shard.context.config), route))))
     }
 
     /// Returns whether the connection can take another request.

@@ -12,8 +12,10 @@ mod head;
 mod header_values;
 mod labels;
 mod load;
+mod login;
 mod response;
 mod routes;
+mod status;
 mod transactions;
 
 use std::io;
@@ -21,21 +23,29 @@ use std::rc::Rc;
 
 use self::body::Body;
 use self::connection::Connection;
+use self::login::Login;
 use self::response::{Response, Status};
 use self::routes::Route;
-use crate::runtime::{Accepted, adopt, yield_if_needed};
-use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
+use crate::load::Refusal;
+use crate::messages::Arrival;
+use crate::runtime::{Accepted, yield_if_needed};
+use crate::shard::Shard;
 
 /// Answers one connection's requests, in order, until it closes.
-pub(crate) async fn serve(shard: Rc<Shard>, stream: Accepted) {
-    let Some(seat) = shard.seat_connection() else { return };
-    let mut connection = Connection::new(adopt(stream));
-    let outcome = if seat.is_served {
-        serve_requests(&shard, connection).await
-    } else {
-        let mut response = Response::default();
-        response.fail(Status::Unavailable, TOO_MANY_CONNECTIONS);
-        connection.send_and_close(&response).await
+pub(crate) async fn serve(shard: Rc<Shard>, socket: Accepted) {
+    let Some((seat, stream)) = shard.admit_connection(socket, Arrival::Http).await else { return };
+    let mut connection = Connection::new(stream, &shard.context.config);
+    let outcome = match &seat.refusal {
+        None => serve_requests(&shard, connection).await,
+        Some(refusal) => {
+            let (mut response, is_denied) =
+                (Response::default(), matches!(refusal, Refusal::Denied(_)));
+            response.fail(
+                if is_denied { Status::Forbidden } else { Status::Unavailable },
+                &refusal.to_string(),
+            );
+            connection.send_and_close(&response).await
+        }
     };
     if let Err(error) = outcome {
         tracing::debug!(%error, "a connection failed");
@@ -43,17 +53,19 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: Accepted) {
 }
 
 async fn serve_requests(shard: &Shard, mut connection: Connection) -> io::Result<()> {
-    let (mut response, mut upstream) = (Response::default(), None);
+    let (mut response, mut upstream, mut login) = (Response::default(), None, Login::default());
     loop {
-        let (route, framing) =
-            match connection.read_head(shard, |head| Route::of(shard, head)).await? {
-                Some(Ok(request)) => request,
-                Some(Err((status, cause))) => {
-                    response.fail(status, &cause);
-                    return connection.send_and_close(&response).await;
-                }
-                None => return Ok(()),
-            };
+        let (route, framing) = match connection
+            .read_head(shard, &mut login, |head, login| Route::of(shard, head, login))
+            .await?
+        {
+            Some(Ok(request)) => request,
+            Some(Err((status, cause))) => {
+                response.fail(status, &cause);
+                return connection.send_and_close(&response).await;
+            }
+            None => return Ok(()),
+        };
         shard.begin_request();
         let is_waiter = matches!(&route, Route::Load(load) if load.awaits_visibility());
         let mut body = Body::new(&mut connection, &framing);

@@ -14,6 +14,7 @@ pub(super) enum Status {
     Ok,
     BadRequest,
     Unauthorized,
+    Forbidden,
     NotFound,
     MethodNotAllowed(&'static str),
     HeadTooLarge,
@@ -26,7 +27,8 @@ impl Status {
         match self {
             Self::Ok => "200 OK",
             Self::BadRequest => "400 Bad Request",
-            Self::Unauthorized => "401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"\"",
+            Self::Unauthorized => "401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"Millrace\"",
+            Self::Forbidden => "403 Forbidden",
             Self::NotFound => "404 Not Found",
             Self::MethodNotAllowed(_) => "405 Method Not Allowed\r\nAllow: ",
             Self::HeadTooLarge => "431 Request Header Fields Too Large",
@@ -61,6 +63,7 @@ impl Response {
         let status = match code {
             200 => Status::Ok,
             401 => Status::Unauthorized,
+            403 => Status::Forbidden,
             404 => Status::NotFound,
             400..500 => Status::BadRequest,
             _ => Status::Unavailable,

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::head::Head;
 use super::header_values::{TIMEOUT_DEFAULT, choice, number, seconds, text};
 use super::response::{Response, Status};
+use crate::access::Account;
 use crate::load::Refusal;
 use crate::runtime::mailbox::Stopped;
 use crate::shard::{Action, Label, LeaseTerm, Shard, Terms, TxnName, TxnReport};
@@ -52,7 +53,12 @@ fn commit_wait(head: &Head<'_>, now: Stamp) -> Result<Option<Stamp>, String> {
     Ok(Some(now + header(head, "timeout", seconds)?.unwrap_or(VISIBILITY_WAIT_DEFAULT)))
 }
 
-fn starrocks_call(shard: &Shard, step: Step, head: &Head<'_>) -> Result<Call, String> {
+fn starrocks_call(
+    shard: &Shard,
+    account: &Account,
+    step: Step,
+    head: &Head<'_>,
+) -> Result<Call, String> {
     let (label, database_name) = (required(head, "label")?, required(head, "db")?);
     check_label(label).map_err(|error| error.to_string())?;
     let (database, now) = (shard.tables.database(database_name)?, shard.now());
@@ -72,6 +78,7 @@ fn starrocks_call(shard: &Shard, step: Step, head: &Head<'_>) -> Result<Call, St
             })?;
             let idle = idle.and_then(|idle| u64::try_from(idle).ok()).filter(|&idle| idle > 0);
             return Ok(Call::Begin(Terms {
+                user: account.name.clone(),
                 label: Some(Label { text: label.into(), database, table }),
                 lease: idle.map_or(LeaseTerm::None, LeaseTerm::Seconds),
                 deadline: now + header(head, "timeout", seconds)?.unwrap_or(TIMEOUT_DEFAULT),
@@ -108,8 +115,8 @@ fn doris_call(shard: &Shard, database: &str, head: &Head<'_>) -> Result<Call, St
 }
 
 impl TransactionCall {
-    pub fn starrocks(shard: &Shard, step: Step, head: &Head<'_>) -> Self {
-        Self::new(shard, starrocks_call(shard, step, head), head, false)
+    pub fn starrocks(shard: &Shard, account: &Account, step: Step, head: &Head<'_>) -> Self {
+        Self::new(shard, starrocks_call(shard, account, step, head), head, false)
     }
 
     pub fn doris(shard: &Shard, database: &str, head: &Head<'_>) -> Self {
@@ -125,7 +132,12 @@ impl TransactionCall {
         Self { call, label, is_doris, arrived: shard.now() }
     }
 
-    pub async fn answer(self, shard: &Shard, response: &mut Response) -> Result<(), Stopped> {
+    pub async fn answer(
+        self,
+        shard: &Shard,
+        account: &Account,
+        response: &mut Response,
+    ) -> Result<(), Stopped> {
         let (mut reply, is_begin) =
             (json!({ "Label": self.label }), matches!(self.call, Ok(Call::Begin(_))));
         let outcome = match &self.call {
@@ -134,7 +146,10 @@ impl TransactionCall {
                 begun.map(|txn| TxnReport { txn, state: TxnState::Open, tally: None })
             }
             Ok(Call::Act(name, action)) => {
-                shard.context.act_on_transaction(*name, action.clone()).await
+                shard
+                    .context
+                    .act_with_restriction(*name, action.clone(), account.restriction())
+                    .await
             }
             Err(cause) => Err(Refusal::NotFound(cause.clone())),
         };

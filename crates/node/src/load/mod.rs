@@ -26,7 +26,7 @@ pub(crate) use self::output::{STAGED_SIZE_MIN, upserts_in};
 use crate::runtime::mailbox::Reply;
 use crate::shard::{Lease, Reservation, Shard, ShardTable};
 use crate::sink::SinkError;
-use crate::status::ShardCounters;
+use crate::status::{ShardCounters, Stage};
 
 const ERROR_LOG_ROWS_MAX: u64 = 50;
 const ERROR_LOG_ROW_SIZE_MAX: usize = 1024;
@@ -40,6 +40,9 @@ pub(crate) enum Refusal {
     /// Nothing was written, because there is no such table.
     #[error("{0}")]
     NotFound(String),
+    /// Nothing was written, because of who has asked, or how.
+    #[error("{0}")]
+    Denied(String),
     /// Nothing was written. Send it again later.
     #[error("overloaded, try again later: {0}")]
     Overloaded(&'static str),
@@ -213,6 +216,8 @@ pub(crate) struct Write {
     pub writer: Option<WriterMark>,
     /// The transaction that it is part of, with what it adds to that.
     pub txn: Option<(TxnId, Tally)>,
+    /// Set if that must be one which this user has begun.
+    pub restriction: Option<String>,
     pub wait: Wait,
     /// Dropped once the write is logged or refused, when its sender's memory is free again.
     pub admission: Option<Reply<()>>,
@@ -226,6 +231,7 @@ impl Write {
             label: None,
             writer: None,
             txn: None,
+            restriction: None,
             wait,
             admission: None,
         }
@@ -316,7 +322,7 @@ impl Load {
     ) -> Result<(Write, Lease), Refusal> {
         let Decoded { rows, dead_letters, fingerprint, memory } =
             intake::decode(shard, self, reservation, body, progress).await?;
-        progress.decoded_at = Some(shard.now());
+        progress.decoded_at = Some(shard.note_latency(Stage::Decode, self.arrived));
         let reserved_at = reservation.map(|reservation| reservation.began);
         let label = self.label.map(|key| LabelClaim { key, fingerprint, reserved_at });
         Ok((Write { dead_letters, label, ..Write::new(rows, self.wait) }, memory))

@@ -1,17 +1,18 @@
 //! Receives frames: small ones side by side in one buffer, and each large payload in its own.
 
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::AsyncReadExt;
-use millrace_core::TableId;
+use millrace_core::{SenderCredit, TableId};
 use millrace_protocol::{Frame, FrameError, HEADER_SIZE, Header, Sum};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::Ending;
 use super::link::Link;
-use crate::runtime::socket::STALL_TIMEOUT;
+use crate::runtime::socket::on_credit;
 use crate::runtime::{give_way, within};
 use crate::shard::Lease;
 
@@ -33,6 +34,7 @@ const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Inbound {
     link: Rc<Link>,
+    credit: SenderCredit,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -66,6 +68,7 @@ impl Inbound {
     pub fn new(link: Rc<Link>) -> Self {
         let buffer = vec![0; SMALL_BUFFER_SIZE];
         Self {
+            credit: link.shard.context.config.sender_credit(),
             link,
             buffer,
             start: 0,
@@ -121,8 +124,8 @@ impl Inbound {
         }
     }
 
-    /// Reads toward having `wanted` bytes buffered. Returns false if the client closed its side
-    /// between frames, which is also the only place where it may be silent for long.
+    /// Reads toward having `wanted` bytes buffered. Returns false if, between frames, the client
+    /// has closed its side or been idle for too long.
     async fn read_more(&mut self, wanted: usize) -> Result<bool, Ending> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
@@ -135,15 +138,20 @@ impl Inbound {
             let limit = self.buffer.len().min(wanted + self.read_ahead);
             let (mut link, space) = (&*self.link, &mut self.buffer[self.end..limit]);
             if self.end > 0 {
-                break read_within_frame(link, space).await?;
+                break read_within_frame(link, &mut self.credit, space).await?;
             }
-            let read = match self.large_buffer {
-                Some(_) => within(LARGE_BUFFER_IDLE_TIME, link.read(space)).await,
-                None => Some(link.read(space).await),
-            };
-            match read {
+            self.credit.restore();
+            let idle_time_max = link.shard.context.config.idle_time_max();
+            let patience =
+                if self.large_buffer.is_some() { LARGE_BUFFER_IDLE_TIME } else { idle_time_max };
+            let was_idle = link.is_idle();
+            match within(patience, link.read(space)).await {
                 Some(read) => break read.map_err(|_| Ending::Silent)?,
-                None => (self.buffer, self.large_buffer) = (vec![0; SMALL_BUFFER_SIZE], None),
+                None if self.large_buffer.take().is_some() => {
+                    self.buffer = vec![0; SMALL_BUFFER_SIZE]
+                }
+                None if was_idle => break 0,
+                None => {}
             }
         };
         self.end += count;
@@ -185,15 +193,19 @@ impl Inbound {
         out[..filled].copy_from_slice(&self.buffered()[..filled]);
         self.consume(filled);
         while filled < out.len() {
-            filled += read_within_frame(&self.link, &mut out[filled..]).await?;
+            filled += read_within_frame(&self.link, &mut self.credit, &mut out[filled..]).await?;
         }
         Ok(())
     }
 }
 
-async fn read_within_frame(mut link: &Link, space: &mut [u8]) -> Result<usize, Ending> {
-    match within(STALL_TIMEOUT, link.read(space)).await {
-        Some(Ok(0)) | None => Err(FrameError::Truncated.into()),
-        Some(read) => read.map_err(|_| Ending::Silent),
+async fn read_within_frame(
+    mut link: &Link,
+    credit: &mut SenderCredit,
+    space: &mut [u8],
+) -> Result<usize, Ending> {
+    match on_credit(credit, link.read(space)).await.map_err(|error| error.kind()) {
+        Ok(0) | Err(ErrorKind::TimedOut) => Err(FrameError::Truncated.into()),
+        read => read.map_err(|_| Ending::Silent),
     }
 }

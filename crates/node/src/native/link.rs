@@ -14,7 +14,7 @@ use millrace_protocol::{Encoder, Message, Sum};
 
 use super::Ending;
 use crate::runtime::condition::Condition;
-use crate::runtime::socket::{self, STALL_TIMEOUT, Stream, patiently};
+use crate::runtime::socket::{self, Stream, patiently};
 use crate::runtime::within;
 use crate::shard::Shard;
 
@@ -60,12 +60,21 @@ impl Link {
         })
     }
 
+    pub fn into_stream(self) -> Stream {
+        self.stream.into_inner()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.is_under_way.get()
+    }
+
     /// Sends answers while `conversation` reads requests, and after it until all are answered.
     pub async fn run(self: &Rc<Self>, conversation: impl Future<Output = Result<(), Ending>>) {
         let listen = async {
             let ending = conversation.await.err();
             let is_settled = || self.unanswered.get() == 0 || self.is_broken();
-            within(STALL_TIMEOUT, self.room_grew.until(is_settled)).await;
+            within(self.shard.context.config.stall_time_max(), self.room_grew.until(is_settled))
+                .await;
             if let Some(Ending::Refused(fault, reason)) = &ending {
                 self.send(0, &Message::Refused { fault: *fault, reason }, &[]);
             }
@@ -101,11 +110,12 @@ impl Link {
                 let write = poll_fn(|context| {
                     Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, rest)
                 });
-                rest = &rest[patiently(STALL_TIMEOUT, write).await?..];
+                rest =
+                    &rest[patiently(self.shard.context.config.stall_time_max(), write).await?..];
             }
             let flush =
                 poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_flush(context));
-            patiently(STALL_TIMEOUT, flush).await?;
+            patiently(self.shard.context.config.stall_time_max(), flush).await?;
             sending.clear();
             sending.shrink_to(KEPT_CAPACITY);
         }

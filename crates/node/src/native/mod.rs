@@ -11,11 +11,11 @@ mod session;
 mod writers;
 mod writes;
 
-use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_rustls::TlsAcceptor;
+use futures_rustls::rustls::ServerConnection;
 use millrace_core::WriterId;
 use millrace_protocol::{Fault, FrameError, Message};
 
@@ -23,13 +23,27 @@ use self::inbound::Inbound;
 use self::link::Link;
 use self::session::Session;
 pub(crate) use self::writers::Writers;
+use crate::access::Account;
+use crate::load::Refusal;
 use crate::messages::{Arrival, ToShard};
-use crate::runtime::socket::{Stream, patiently};
-use crate::runtime::{Accepted, TcpStream, adopt, within};
-use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
-use crate::users;
+use crate::runtime::socket::Stream;
+use crate::runtime::{Accepted, adopt, within};
+use crate::shard::Shard;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Who a connection is.
+struct Greeted {
+    writer: WriterId,
+    account: Arc<Account>,
+}
+
+/// A connection on its way to its writer's shard.
+pub(crate) struct Handover {
+    socket: Accepted,
+    tls: Option<ServerConnection>,
+    greeted: Greeted,
+}
 
 /// Why a connection ends, other than by the client's choice.
 enum Ending {
@@ -51,66 +65,63 @@ impl From<FrameError> for Ending {
     }
 }
 
-/// Serves one connection until it closes. `writer` is set if another shard has read its greeting.
-pub(crate) async fn serve(shard: Rc<Shard>, stream: Accepted, writer: Option<WriterId>) {
-    if let Some(membership) = shard.context.role.membership() {
-        return Box::pin(relay::to_owner(&shard, membership, stream)).await;
+impl From<Refusal> for Ending {
+    fn from(refusal: Refusal) -> Self {
+        refusal.fault().map_or(Self::Silent, |fault| Self::Refused(fault, refusal.to_string()))
     }
-    let (Some(seat), Ok(spare)) = (shard.seat_connection(), stream.try_clone()) else { return };
-    let stream = match (adopt(stream), &shard.context.tls, writer) {
-        (socket, Some(acceptor), None) => {
-            match patiently(GREETING_TIMEOUT, Box::pin(accept(acceptor, socket))).await {
-                Ok(stream) => stream,
-                Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
-            }
-        }
-        (socket, ..) => Stream::Plain(socket),
-    };
-    let can_move = matches!(stream, Stream::Plain(_));
+}
+
+/// Serves one connection until it closes, or hands it to its writer's shard.
+pub(crate) async fn serve(shard: Rc<Shard>, socket: Accepted, arrival: Arrival) {
+    let Ok(spare) = socket.try_clone() else { return };
+    let Some((mut seat, stream)) = shard.admit_connection(socket, arrival).await else { return };
+    if let Some(membership) = shard.context.role.membership() {
+        drop(spare);
+        return Box::pin(relay::to_owner(&shard, membership, stream, seat.refusal.take())).await;
+    }
     let link = Link::new(shard.clone(), stream);
     let mut inbound = Inbound::new(link.clone());
-    let greeted = match writer {
-        _ if !seat.is_served => Err(Ending::Refused(Fault::TryAgain, TOO_MANY_CONNECTIONS.into())),
-        Some(writer) => Ok(writer),
-        None => within(GREETING_TIMEOUT, greet(&shard, &mut inbound, can_move))
-            .await
-            .unwrap_or_else(|| Err(Ending::protocol("no Hello came"))),
+    let greeted = match seat.refusal.take() {
+        Some(refusal) => Err(refusal.into()),
+        None => Box::pin(greet(&shard, &mut inbound)).await,
     };
-    if let Ok(writer) = greeted
-        && let owner = shard.context.slots.owner(writer.slot())
-        && owner != shard.index
-    {
-        let arrival = ToShard::Connection(spare, Arrival::Writer(writer));
-        return shard.context.shards[owner].send(arrival).await;
+    let owner = |greeted: &Greeted| shard.context.slots.owner(greeted.writer.slot());
+    match greeted {
+        Ok(greeted) if owner(&greeted) != shard.index => {
+            drop(inbound);
+            let tls =
+                Rc::into_inner(link).expect("nothing else has it yet").into_stream().into_session();
+            let mailbox = &shard.context.shards[owner(&greeted)];
+            mailbox.send(ToShard::Writer(Handover { socket: spare, tls, greeted }.into())).await;
+        }
+        greeted => {
+            drop(spare);
+            link.run(async { Session::run(&link, inbound, greeted?).await }).await;
+        }
     }
-    drop(spare);
-    let conversation = async { Session::run(&link, inbound, greeted?).await };
+}
+
+pub(crate) async fn take_over(shard: Rc<Shard>, Handover { socket, tls, greeted }: Handover) {
+    let Some(mut seat) = shard.seat_connection() else { return };
+    let stream = match tls.zip(shard.context.gate.tls()) {
+        Some((session, tls)) => Box::pin(Stream::resume(adopt(socket), tls.server, session)).await,
+        None => Ok(Stream::Plain(adopt(socket))),
+    };
+    let Ok(link) = stream.map(|stream| Link::new(shard.clone(), stream)) else { return };
+    let conversation = async {
+        seat.refusal.take().map_or(Ok(()), Err)?;
+        Session::run(&link, Inbound::new(link.clone()), greeted).await
+    };
     link.run(conversation).await;
 }
 
-/// With TLS if the client starts so.
-async fn accept(acceptor: &TlsAcceptor, socket: TcpStream) -> io::Result<Stream> {
-    let mut start = [0; 6];
-    socket.peek(&mut start).await?;
-    Ok(match start {
-        // A handshake record with a ClientHello. A frame has an `R` in the last place.
-        [22, 3, .., 1] => Stream::Tls(Box::new(acceptor.accept(socket).await?.into())),
-        _ => Stream::Plain(socket),
-    })
-}
-
-async fn greet(shard: &Shard, inbound: &mut Inbound, can_move: bool) -> Result<WriterId, Ending> {
-    let hello = inbound.receive_exactly_one().await?;
-    match hello.frame()?.message {
-        Message::Hello { user, password, .. }
-            if !users::is_known(user.as_bytes(), password.as_bytes()) =>
-        {
-            Err(Ending::Refused(Fault::Denied, "connect as root with an empty password".into()))
-        }
-        Message::Hello { writer: Some(_), .. } if !can_move => {
-            Err(Ending::protocol("over TLS, each connection is a new writer"))
-        }
-        Message::Hello { writer, .. } => Ok(writer.unwrap_or_else(|| shard.new_writer_id())),
-        _ => Err(Ending::protocol("the first message must be Hello")),
-    }
+async fn greet(shard: &Shard, inbound: &mut Inbound) -> Result<Greeted, Ending> {
+    let hello = within(GREETING_TIMEOUT, inbound.receive_exactly_one()).await;
+    let hello = hello.ok_or_else(|| Ending::protocol("no Hello came"))??;
+    let Message::Hello { user, password, writer } = hello.frame()?.message else {
+        return Err(Ending::protocol("the first message must be Hello"));
+    };
+    let account = shard.log_in(user.as_bytes(), password.as_bytes()).await?;
+    let writer = writer.unwrap_or_else(|| shard.new_writer_id());
+    Ok(Greeted { writer, account })
 }

@@ -11,29 +11,37 @@ use millrace_core::TableId;
 use millrace_protocol::{Fault, Message};
 
 use crate::cluster::{Membership, Target};
-use crate::runtime::{Accepted, TcpStream, adopt, socket, yield_if_needed};
-use crate::shard::{Shard, TOO_MANY_CONNECTIONS};
+use crate::load::Refusal;
+use crate::runtime::socket::{self, Stream};
+use crate::runtime::yield_if_needed;
+use crate::shard::Shard;
 
 /// What the budget allows each connection, for either direction.
 const SMALL_BUFFER_SIZE: usize = 2 << 10;
 /// For its requests, while there is memory.
 const LARGE_BUFFER_SIZE: usize = 64 << 10;
 
-pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: Accepted) {
-    let (Some(seat), mut client) = (shard.seat_connection(), adopt(stream)) else { return };
+pub(super) async fn to_owner(
+    shard: &Shard,
+    membership: &Membership,
+    mut client: Stream,
+    refusal: Option<Refusal>,
+) {
     let reach = async {
-        seat.is_served.then_some(()).ok_or(TOO_MANY_CONNECTIONS)?;
-        membership.await_current().await?;
+        refusal.map_or(Ok(()), Err)?;
+        membership.await_current().await.map_err(Refusal::Overloaded)?;
         let found = membership.reach(Target::OwnerNative, shard.admission_wait()).await;
-        found.ok_or("the cluster's owner does not serve just now")
+        found.ok_or(Refusal::Overloaded("the cluster's owner does not serve just now"))
     };
     match reach.await {
         Ok((owner, route)) => {
             or(join(shard, &mut client, owner), membership.until_moved(route)).await
         }
-        Err(reason) => drop(
-            client.write_all(&Message::Refused { fault: Fault::TryAgain, reason }.encode()).await,
-        ),
+        Err(refusal) => {
+            let (fault, reason) =
+                (refusal.fault().unwrap_or(Fault::TryAgain), &refusal.to_string());
+            let _ = client.write_all(&Message::Refused { fault, reason }.encode()).await;
+        }
     }
     if client.close().await.is_ok() {
         let _ = socket::linger(&mut client).await;
@@ -41,7 +49,7 @@ pub(super) async fn to_owner(shard: &Shard, membership: &Membership, stream: Acc
 }
 
 /// Until the owner closes its side, or either fails.
-async fn join(shard: &Shard, client: &mut TcpStream, owner: TcpStream) {
+async fn join(shard: &Shard, client: &mut Stream, owner: Stream) {
     let memory = shard.frame_memory.try_lease(TableId::NONE, LARGE_BUFFER_SIZE);
     let (from_client, to_client) = futures_lite::io::split(client);
     let (from_owner, mut to_owner) = futures_lite::io::split(owner);
@@ -63,6 +71,7 @@ async fn copy(
     let mut buffer = vec![0; buffer_size];
     while let count @ 1.. = from.read(&mut buffer).await? {
         to.write_all(&buffer[..count]).await?;
+        to.flush().await?;
         yield_if_needed().await;
     }
     Ok(())

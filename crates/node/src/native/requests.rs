@@ -32,12 +32,12 @@ impl Session<'_> {
         message: Message<'_>,
         payload: &[u8],
     ) -> Result<(), Ending> {
-        let shard = self.link.shard.clone();
+        let (shard, account) = (self.link.shard.clone(), self.account.clone());
         match message {
             Message::Begin => self.answer_with(sequence, async move {
-                let lease = LeaseTerm::Configured;
+                let (user, lease) = (account.name.clone(), LeaseTerm::Configured);
                 let terms =
-                    Terms { label: None, lease, deadline: Stamp::NEVER, is_prepared: false };
+                    Terms { user, label: None, lease, deadline: Stamp::NEVER, is_prepared: false };
                 let txn = shard.begin_transaction(terms).await?;
                 Ok(done(TxnReport { txn, state: TxnState::Open, tally: Some(Default::default()) }))
             }),
@@ -51,7 +51,11 @@ impl Session<'_> {
                     Step::Abort => Action::Abort("its client aborted it".into()),
                 };
                 self.answer_with(sequence, async move {
-                    shard.context.act_on_transaction(TxnName::Id(txn), action).await.map(done)
+                    shard
+                        .context
+                        .act_with_restriction(TxnName::Id(txn), action, account.restriction())
+                        .await
+                        .map(done)
                 });
             }
             Message::Renew => {
@@ -73,9 +77,7 @@ impl Session<'_> {
                     .map(|memory| (payload.to_vec(), memory));
                 self.answer_with(sequence, async move {
                     let (text, _memory) = text?;
-                    let output =
-                        shard.run_sql(text, None).await.map_err(|_| Refusal::OutcomeUnknown)?;
-                    let json = serde_json::to_vec(&output.map_err(Refusal::Invalid)?);
+                    let json = serde_json::to_vec(&shard.run_sql(&account, text, None).await?);
                     Ok((Done::in_state(TxnState::Visible), json.expect("the output is plain data")))
                 });
             }
@@ -86,7 +88,12 @@ impl Session<'_> {
 
     pub fn duplicate(&self, sequence: u64, request: Duplicate, received: Received) {
         let link = self.link.clone();
-        let answer = duplication::receive(link.shard.clone(), request, received.payload.clone());
+        let answer = duplication::receive(
+            link.shard.clone(),
+            self.account.clone(),
+            request,
+            received.payload.clone(),
+        );
         self.answer_with(sequence, async move {
             let (_memory, mut answer) = (received, pin!(answer));
             loop {

@@ -1,13 +1,15 @@
 //! Takes one writer's requests in the order that they were sent.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use millrace_core::{TxnState, WriterId, WriterMark};
+use millrace_core::{TxnState, WriterMark};
 use millrace_protocol::{Fault, Message, Welcome};
 
-use super::Ending;
 use super::inbound::{Inbound, Received};
 use super::link::{Link, WINDOW};
+use super::{Ending, Greeted};
+use crate::access::Account;
 use crate::load::Refusal;
 use crate::runtime::give_way;
 use crate::shard::Shard;
@@ -15,6 +17,7 @@ use crate::shard::Shard;
 pub(super) struct Session<'a> {
     pub shard: &'a Shard,
     pub link: &'a Rc<Link>,
+    pub account: Arc<Account>,
     /// The writer's last write that is in the log.
     pub logged: WriterMark,
     /// Of the last request on this connection.
@@ -28,24 +31,27 @@ impl<'a> Session<'a> {
     pub async fn run(
         link: &'a Rc<Link>,
         mut inbound: Inbound,
-        writer: WriterId,
+        Greeted { writer: name, account }: Greeted,
     ) -> Result<(), Ending> {
-        let shard = &*link.shard;
+        let (shard, writer) = (&*link.shard, name.of_user(&account.name));
         let _claim = shard.writers.claim(writer, link).await;
         let (sequence, reach) = {
             let store = shard.writers.store.borrow();
             (store.last_sequence(writer), store.reach(shard.now()))
         };
         let (window, lease) = (WINDOW as u32, shard.context.config.lease());
-        let welcome = Welcome { writer, last_sequence: sequence, reach, window, lease };
+        let welcome = Welcome { writer: name, last_sequence: sequence, reach, window, lease };
         link.send(0, &Message::Welcome(welcome), &[]);
 
         let logged = WriterMark { writer, sequence };
-        let mut session = Self { shard, link, logged, last_sequence: 0, is_skipping: false };
+        let mut session =
+            Self { shard, link, account, logged, last_sequence: 0, is_skipping: false };
         while let Some(header) = inbound.await_frame().await? {
             let room = link.await_room().await;
             if room == 0 {
                 return Err(Ending::Silent);
+            } else if session.account.is_revoked() {
+                return Err(Ending::Refused(Fault::TryAgain, "the user has changed".into()));
             }
             match session.gather_run(&mut inbound, room) {
                 Some(run) => session.log_run(run).await,
@@ -82,20 +88,25 @@ impl<'a> Session<'a> {
     }
 }
 
+impl Refusal {
+    /// `None` if no answer would be true. The client resends, and so finds out.
+    pub(super) fn fault(&self) -> Option<Fault> {
+        Some(match self {
+            Self::Invalid(_) | Self::LabelInUse { .. } => Fault::Invalid,
+            Self::NotFound(_) | Self::WrongState(TxnState::Unknown) => Fault::NotFound,
+            Self::Denied(_) => Fault::Denied,
+            Self::WrongState(TxnState::Aborted(_)) => Fault::Aborted,
+            Self::WrongState(_) => Fault::Invalid,
+            Self::Unavailable(_) => Fault::Unavailable,
+            Self::Overloaded(_) | Self::Stopping | Self::TransactionBusy => Fault::TryAgain,
+            Self::OutcomeUnknown => return None,
+        })
+    }
+}
+
 impl Link {
     pub fn refuse(&self, sequence: u64, refusal: &Refusal) {
-        let fault = match refusal {
-            Refusal::Invalid(_) | Refusal::LabelInUse { .. } => Fault::Invalid,
-            Refusal::NotFound(_) | Refusal::WrongState(TxnState::Unknown) => Fault::NotFound,
-            Refusal::WrongState(TxnState::Aborted(_)) => Fault::Aborted,
-            Refusal::WrongState(_) => Fault::Invalid,
-            Refusal::Unavailable(_) => Fault::Unavailable,
-            Refusal::Overloaded(_) | Refusal::Stopping | Refusal::TransactionBusy => {
-                Fault::TryAgain
-            }
-            // No answer would be true. The client resends, and so finds out.
-            Refusal::OutcomeUnknown => return self.break_off(),
-        };
+        let Some(fault) = refusal.fault() else { return self.break_off() };
         self.answer(sequence, &Message::Refused { fault, reason: &refusal.to_string() }, &[]);
     }
 }

@@ -11,9 +11,11 @@ use millrace_protocol::{Ack, Done, Format, Frames, Message, Write as Request};
 use super::inbound::{Inbound, is_small};
 use super::link::Link;
 use super::session::Session;
+use crate::access::Right;
 use crate::load::{Addition, BodySource, Load, Progress, Receipt, Refusal, Wait, Write};
 use crate::runtime::spawn;
-use crate::shard::{Logged, Shard};
+use crate::shard::Logged;
+use crate::status::Stage;
 
 /// For a write to be decoded, and to become visible.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(600);
@@ -52,10 +54,14 @@ impl BodySource for Payload {
     }
 }
 
-fn load_for(shard: &Shard, request: Request<'_>) -> Result<Load, Refusal> {
+fn load_for(
+    Session { shard, account, .. }: &Session<'_>,
+    request: Request<'_>,
+) -> Result<Load, Refusal> {
     let (database, table) = request.table.split_once('.').ok_or_else(|| {
         Refusal::Invalid(format!("name the table as database.table, unlike {:?}", request.table))
     })?;
+    account.check(Right::Write, database).map_err(Refusal::Denied)?;
     let table = shard.tables.writable(database, table)?;
     let options = Options {
         is_partial: request.partial_columns.is_some(),
@@ -95,7 +101,7 @@ impl Session<'_> {
         let after = self.last_sequence.max(self.logged.sequence);
         let mut next = take_small_write(&mut input, after).filter(|_| !self.is_skipping);
         let (_, first, _) = next?;
-        let load = load_for(self.shard, first).ok()?;
+        let load = load_for(self, first).ok()?;
         let mut decoder = load.table.take_decoder(&load.definition, &load.options).ok()?;
         decoder.start(load.arrived_micros());
         let rows_max = (RUN_SIZE_MAX / decoder.row_size_min()) as u64;
@@ -125,6 +131,7 @@ impl Session<'_> {
         self.last_sequence = members.last()?.sequence;
         let txn = first.txn;
         inbound.consume(taken);
+        self.shard.note_latency(Stage::Decode, load.arrived);
         let rows = Addition::to(&load.definition, content);
         Some(Run {
             write: Write { txn: txn.zip(Some(tally)), ..Write::new(rows, load.wait) },
@@ -141,7 +148,7 @@ impl Session<'_> {
     /// A write that goes the whole way of a load.
     pub async fn write(&mut self, sequence: u64, request: Request<'_>, payload: &Bytes) {
         self.link.expect_answers(1);
-        let load = load_for(self.shard, request);
+        let load = load_for(self, request);
         if sequence <= self.logged.sequence {
             let load = load.ok().filter(|_| request.ack == Ack::Visible && request.txn.is_none());
             return self
@@ -183,8 +190,13 @@ impl Session<'_> {
     async fn log(&mut self, write: Result<Write, Refusal>, members: Vec<Member>) {
         let (first, last) = (members[0].sequence, members[members.len() - 1].sequence);
         let mark = WriterMark { sequence: last, ..self.logged };
-        match self.try_log(write.map(|write| Write { writer: Some(mark), ..write }), members).await
-        {
+        let restriction = |write: &Write| write.txn.and_then(|_| self.account.restriction());
+        let write = write.map(|write| Write {
+            writer: Some(mark),
+            restriction: restriction(&write),
+            ..write
+        });
+        match self.try_log(write, members).await {
             Ok(stamp) => {
                 self.logged = mark;
                 self.shard.writers.store.borrow_mut().insert(mark, stamp);

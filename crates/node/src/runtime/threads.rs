@@ -26,6 +26,13 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
 }
 
+/// Fails unless this process can start a shard.
+pub fn check_io_uring() -> Result<(), NodeError> {
+    // The caller's thread may have an executor already, and is not to be left with ours.
+    let trial = Builder::new().spawn(|| run_executor(None, async {}))?.join();
+    trial.unwrap_or_else(|panic| Err(NodeError::panicked("trial", &*panic)))
+}
+
 /// Stops the node: with `Ok` to stop cleanly, with an error to stop at once.
 #[derive(Clone, Debug)]
 pub(crate) struct Alarm(pub Sender<Result<(), NodeError>>);

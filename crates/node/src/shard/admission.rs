@@ -14,6 +14,7 @@ use crate::coordinator::TABLE_DROPPED;
 use crate::load::{Addition, LabelClaim, Receipt, Refusal, Wait, Write};
 use crate::messages::ToShard;
 use crate::runtime::within;
+use crate::status::Stage;
 
 /// Rows that nothing can refuse any more.
 struct Admitted {
@@ -80,6 +81,7 @@ impl Shard {
         Logged { stamp, place, is_retry }: Logged,
     ) -> Result<Receipt, Refusal> {
         self.log.await_durable(stamp).await;
+        self.note_latency(Stage::Durable, stamp);
         let (txn, txn_opened, cut_expected, unpublished_because) = match place {
             Place::Transaction(txn) => (txn, txn.began(), Stamp::NEVER, None),
             Place::Batch { table, txn, cut_expected, visible_by } => {

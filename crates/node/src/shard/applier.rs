@@ -9,6 +9,7 @@ use super::Shard;
 use crate::load::upserts_in;
 use crate::runtime::give_way;
 use crate::sink::{Part, SinkError};
+use crate::status::Stage;
 
 const TURN_LENGTH_MAX: Duration = Duration::from_secs(5);
 
@@ -19,7 +20,7 @@ impl Shard {
     }
 
     async fn write_part(&self, table: &Table, changes: &[Change]) -> Result<Part, SinkError> {
-        let store = &self.context.store;
+        let (store, began) = (&self.context.store, self.now());
         let (mut stager, mut keys) = (store.stager(table), self.context.keys.claim());
         for writes in store.batches(table, changes) {
             let (batch, mode) = writes?;
@@ -27,6 +28,8 @@ impl Shard {
             stager.write(batch, &mode).await?;
             give_way().await;
         }
-        Ok(keys.attach_to(stager.finish().await?))
+        let part = stager.finish().await?;
+        self.note_latency(Stage::Encode, began);
+        Ok(keys.attach_to(part))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use uuid::Uuid;
 
@@ -26,7 +27,7 @@ impl ErrorLogs {
 
 impl Shard {
     /// Keeps a log, and returns its URL.
-    pub fn keep_error_log(&self, text: String) -> String {
+    pub fn keep_error_log(&self, text: String, address: SocketAddr) -> String {
         let (mut logs, secret) = (self.error_logs.logs.borrow_mut(), Uuid::new_v4());
         logs.push_back((secret, text));
         let mut size: usize = logs.iter().map(|(_, text)| text.len()).sum();
@@ -35,9 +36,9 @@ impl Shard {
         {
             size -= oldest.len();
         }
-        let address = self.context.http_address.expect("only HTTP requests keep logs");
+        let scheme = if self.context.config.tls.is_some() { "https" } else { "http" };
         let name = format!("error_log_{:x}_{}", self.index, secret.simple());
-        format!("http://{address}/api/_load_error_log?file={name}")
+        format!("{scheme}://{address}/api/_load_error_log?file={name}")
     }
 
     /// The log of this name, from whichever shard has it.

@@ -21,6 +21,7 @@ use crate::context::Context;
 use crate::log_keeper::ToKeeper;
 use crate::runtime::condition::Condition;
 use crate::runtime::{DirectFile, sleep, spawn, within};
+use crate::status::Stage;
 
 enum Segment {
     File(DirectFile),
@@ -141,6 +142,7 @@ impl Shard {
                 })
                 .await;
             let Some(group) = group else { continue };
+            let began = self.now();
             match &file {
                 Segment::File(file) => write_and_sync(file, &group).await?,
                 Segment::Shared(shared) => {
@@ -150,6 +152,7 @@ impl Shard {
                     self.context.pool.run(move || shared.put_group(segment, offset, &bytes)).await?
                 }
             }
+            self.note_latency(Stage::Sync, began);
             log.mark_durable(group.last_stamp);
             self.counters.borrow_mut().log_syncs += 1;
             self.counters.borrow_mut().log_bytes += group.size() as u64;

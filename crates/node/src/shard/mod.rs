@@ -25,7 +25,6 @@ use millrace_core::{Change, Notice, Slice, Stamp, Stamper, TableId, TxnState, Ur
 
 pub(crate) use self::admission::Logged;
 use self::connections::Connections;
-pub(crate) use self::connections::TOO_MANY_CONNECTIONS;
 use self::error_logs::ErrorLogs;
 use self::labels::Labels;
 pub(crate) use self::labels::{LabelState, Reservation};
@@ -51,7 +50,7 @@ use crate::recovery::ShardSeed;
 use crate::runtime::condition::Condition;
 use crate::runtime::turns::Turns;
 use crate::runtime::{spawn, within, yield_if_needed};
-use crate::status::{ShardCounters, ShardStatus};
+use crate::status::{Latencies, ShardCounters, ShardStatus, Stage};
 
 /// How long a stop waits for requests that are still being read or answered.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -69,6 +68,7 @@ pub(crate) struct Shard {
     /// So that other sites' requests do not take all the side threads.
     pub inbox_turns: Turns,
     this: Weak<Self>,
+    latencies: RefCell<Latencies>,
     keeper: Sender<ToKeeper>,
     connections: Connections,
     transactions: Transactions,
@@ -103,6 +103,7 @@ pub(crate) async fn run(
         writers: Writers::new(seed.writers),
         inbox_turns: Turns::new(INBOX_WRITES_MAX),
         this: this.clone(),
+        latencies: RefCell::default(),
         keeper,
         connections: Connections::default(),
         transactions: Transactions::new(&context),
@@ -134,11 +135,11 @@ impl Shard {
     fn handle(self: &Rc<Self>, message: ToShard) {
         let this = self.clone();
         match message {
-            ToShard::Connection(stream, arrival) => match arrival {
-                Arrival::Http => spawn(crate::http::serve(this, stream)),
-                Arrival::Native => spawn(crate::native::serve(this, stream, None)),
-                Arrival::Writer(id) => spawn(crate::native::serve(this, stream, Some(id))),
-            },
+            ToShard::Connection(socket, Arrival::Http) => spawn(crate::http::serve(this, socket)),
+            ToShard::Connection(socket, arrival) => {
+                spawn(crate::native::serve(this, socket, arrival))
+            }
+            ToShard::Writer(handover) => spawn(crate::native::take_over(this, *handover)),
             ToShard::Write(write, reply) => {
                 spawn(async move { drop(reply.send(this.write(write).await)) })
             }
@@ -190,6 +191,13 @@ impl Shard {
 
     pub fn now(&self) -> Stamp {
         self.context.clock.now()
+    }
+
+    /// Counts a stage that has just ended, and returns the time.
+    pub fn note_latency(&self, stage: Stage, began: Stamp) -> Stamp {
+        let now = self.now();
+        self.latencies.borrow_mut().record(stage, now.since(began));
+        now
     }
 
     /// For a task of its own.
@@ -281,6 +289,7 @@ impl Shard {
         let (labels, (open, prepared)) = (&self.labels.borrow().store, self.transactions.counts());
         ShardStatus {
             counters: self.counters.borrow().clone(),
+            latencies: self.latencies.borrow().by_stage(),
             connections: self.connections.served.get() as u64,
             transactions_open: open as u64,
             transactions_prepared: prepared as u64,

@@ -1,10 +1,10 @@
 //! SQL on its way to the coordinator.
 
 use super::{Lease, Shard};
+use crate::access::Account;
 use crate::coordinator::SqlOutput;
 use crate::load::Refusal;
 use crate::messages::ToCoordinator;
-use crate::runtime::mailbox::Stopped;
 
 pub(crate) const SQL_SIZE_MAX: usize = 1 << 20;
 /// A token is far larger than its text.
@@ -25,17 +25,21 @@ impl Shard {
     /// `database` completes the names that lack one.
     pub async fn run_sql(
         &self,
+        account: &Account,
         text: Vec<u8>,
         database: Option<String>,
-    ) -> Result<Result<SqlOutput, String>, Stopped> {
+    ) -> Result<SqlOutput, Refusal> {
         let parse = move || {
             let text = String::from_utf8(text)
                 .map_err(|error| format!("the statement is not UTF-8: {error}"))?;
             millrace_schema::parse(&text, database.as_deref()).map_err(|error| error.to_string())
         };
-        match self.context.pool.run(parse).await {
-            Ok(all) => self.context.coordinator.call(|reply| ToCoordinator::Sql(all, reply)).await,
-            Err(cause) => Ok(Err(cause)),
-        }
+        let statements = self.context.pool.run(parse).await.map_err(Refusal::Invalid)?;
+        statements
+            .iter()
+            .try_for_each(|each| account.check_statement(each))
+            .map_err(Refusal::Denied)?;
+        let outcome = self.context.coordinator.call(|reply| ToCoordinator::Sql(statements, reply));
+        outcome.await.map_err(|_| Refusal::OutcomeUnknown)?.map_err(Refusal::Invalid)
     }
 }

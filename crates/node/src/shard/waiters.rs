@@ -14,6 +14,7 @@ use crate::load::Refusal;
 use crate::messages::ToCoordinator;
 use crate::runtime::condition::Condition;
 use crate::runtime::{spawn, within};
+use crate::status::Stage;
 
 pub(super) const WAIT_IS_OVER: &str = "the timeout has passed";
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -60,7 +61,10 @@ impl Shard {
                 continue;
             }
             return match state {
-                TxnState::Visible => Ok(None),
+                TxnState::Visible => {
+                    self.note_latency(Stage::Visible, stamp);
+                    Ok(None)
+                }
                 TxnState::Aborted(reason) => Err(Refusal::NotFound(reason)),
                 TxnState::Stalled(reason) => Ok(Some(reason)),
                 _ => Ok(Some(WAIT_IS_OVER.into())),

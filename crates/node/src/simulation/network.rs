@@ -116,7 +116,11 @@ impl TcpStream {
     }
 
     pub async fn peek(&self, _: &mut [u8]) -> io::Result<usize> {
-        unreachable!()
+        unreachable!("no simulated node has TLS")
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        unreachable!("none listens on all addresses")
     }
 
     pub async fn shutdown(&self, how: Shutdown) -> io::Result<()> {

@@ -16,6 +16,7 @@ use super::network;
 use super::scheduler::{
     count, current_site, draw, draw_delay, end_executors, one_in, sleep, start_executor, until,
 };
+use crate::access::Gate;
 use crate::cluster::Role;
 use crate::context::Context;
 use crate::log_keeper::LogKeeper;
@@ -85,8 +86,9 @@ async fn start(site: usize, config: Config, alarm: Alarm) -> Result<(), NodeErro
     spawn(run_jobs(site, jobs));
     let slots = SlotMap::new(draw(1..4) as usize);
     let (http_address, native_address) = (Some(http_address(site)), Some(native_address(site)));
-    let (role, sink) = (Role::Alone, None);
-    let outfit = Outfit { config, role, sink, slots, http_address, native_address, pool, alarm };
+    let (role, sink, gate) = (Role::Alone, None, Gate::open(&config)?);
+    let outfit =
+        Outfit { config, role, sink, gate, slots, http_address, native_address, pool, alarm };
     let ((context, recovered), (keeper_inbox, news)) = (outfit.recover()?, unbounded());
     let (mut keeper, alarm) =
         (LogKeeper::new(context.clone(), recovered.archive), context.alarm.clone());

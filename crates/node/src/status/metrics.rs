@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use millrace_binlog::State;
 
 use super::{
-    ClusterStatus, DuplicationState, DuplicationStatus, NodeStatus, ShardStatus, ShippingStatus,
-    TableStatus,
+    ClusterStatus, DiskStatus, DuplicationState, DuplicationStatus, Histogram, NodeStatus,
+    ShardStatus, ShippingStatus, Stage, TableStatus,
 };
 
 /// A name after `millrace_`, a description, and where the value is. `_total` or `_ops` marks a counter.
@@ -74,7 +74,15 @@ const TABLE_METRICS: &[Metric<TableStatus>] = &[
         table.masked_rows
     }),
     ("table_buckets", "Buckets in the current epoch.", |table| table.buckets),
+    ("table_unpublished_seconds", "The age of the oldest write that is not visible.", |table| {
+        table.unpublished_ms / 1000
+    }),
     ("table_stalled", "1 if the table cannot publish.", |table| table.stalled.is_some().into()),
+];
+
+const DISK_METRICS: &[Metric<DiskStatus>] = &[
+    ("disk_free_bytes", "Room on the folder's file system.", |disk| disk.free_bytes),
+    ("disk_size_bytes", "The size of that file system.", |disk| disk.total_bytes),
 ];
 
 const REPLICA_METRICS: &[Metric<millrace_binlog::Status>] = &[
@@ -103,7 +111,7 @@ const REPLICA_METRICS: &[Metric<millrace_binlog::Status>] = &[
 
 const DUPLICATION_METRICS: &[Metric<DuplicationStatus>] = &[
     ("dup_backlog_bytes", "What the target has yet to confirm.", |each| each.backlog_bytes),
-    ("dup_lag_milliseconds", "The age of the oldest commit that it lacks.", |each| each.lag_ms),
+    ("dup_lag_seconds", "The age of the oldest commit that it lacks.", |each| each.lag_ms / 1000),
     ("dup_retrying", "1 after a failure or a refusal, until that has passed.", |each| {
         (each.state == DuplicationState::Retrying).into()
     }),
@@ -146,6 +154,26 @@ impl NodeStatus {
         let shards =
             self.all_shards().map(|(name, shard)| (format!("{{shard=\"{name}\"}}"), shard));
         write_metrics(&mut text, SHARD_METRICS, &shards.collect::<Vec<_>>())?;
+        let stages = self.all_shards().flat_map(|(name, shard)| {
+            let labels =
+                move |stage: &Stage| format!("stage=\"{}\",shard=\"{name}\",", stage.name());
+            shard.latencies.iter().map(move |(stage, histogram)| (labels(stage), histogram))
+        });
+        write_histograms(
+            &mut text,
+            "stage_seconds",
+            "The time that each stage of a write takes.",
+            stages,
+        )?;
+        let commits = [(String::new(), &self.coordinator.commit_latency)];
+        write_histograms(
+            &mut text,
+            "commit_seconds",
+            "The time from a cut until its commit.",
+            commits,
+        )?;
+        let disks = self.disks.iter().map(|disk| (format!("{{folder=\"{}\"}}", disk.name), disk));
+        write_metrics(&mut text, DISK_METRICS, &disks.collect::<Vec<_>>())?;
         // A table's name cannot hold a quote, a backslash or a line feed.
         let tables = self
             .coordinator
@@ -185,6 +213,26 @@ fn write_metrics<T>(
         for (labels, subject) in subjects {
             writeln!(text, "millrace_{name}{labels} {}", value(subject))?;
         }
+    }
+    Ok(())
+}
+
+/// Each one's labels end with a comma.
+fn write_histograms<'a>(
+    text: &mut String,
+    name: &str,
+    help: &str,
+    subjects: impl IntoIterator<Item = (String, &'a Histogram)>,
+) -> fmt::Result {
+    writeln!(text, "# HELP millrace_{name} {help}\n# TYPE millrace_{name} histogram")?;
+    for (labels, histogram) in subjects {
+        for (bound, count) in histogram.cumulative() {
+            let bound = bound.map_or("+Inf".into(), |seconds| seconds.to_string());
+            writeln!(text, "millrace_{name}_bucket{{{labels}le=\"{bound}\"}} {count}")?;
+        }
+        let (labels, count) = (labels.trim_end_matches(','), histogram.counts.iter().sum::<u64>());
+        writeln!(text, "millrace_{name}_sum{{{labels}}} {}", histogram.sum_ns as f64 / 1e9)?;
+        writeln!(text, "millrace_{name}_count{{{labels}}} {count}")?;
     }
     Ok(())
 }

@@ -1,10 +1,15 @@
 //! What a node reports about itself: JSON at `/api/status`, Prometheus text at `/metrics`.
 
+mod latency;
 mod metrics;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::latency::Latencies;
+pub use self::latency::{Histogram, Stage};
+use crate::access::{Account, Right, WHOLE_NODE};
 
 /// The whole node.
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +30,10 @@ pub struct NodeStatus {
     pub label_retention_seconds: u64,
     /// How far back every label really is remembered.
     pub label_reach_seconds: u64,
+    /// The data folder's and, if it is elsewhere on the machine, the warehouse's.
+    pub disks: Vec<DiskStatus>,
+    /// The oldest hundred that are undecided.
+    pub transactions: Vec<TransactionStatus>,
     /// Set if the node is part of one.
     pub cluster: Option<ClusterStatus>,
     /// By name.
@@ -34,6 +43,36 @@ pub struct NodeStatus {
     /// Tables, pushes and the log.
     #[serde(flatten)]
     pub coordinator: CoordinatorStatus,
+}
+
+/// The file system of one folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DiskStatus {
+    /// `data` or `warehouse`.
+    pub name: String,
+    /// For a user without privileges.
+    pub free_bytes: u64,
+    /// Used or not.
+    pub total_bytes: u64,
+}
+
+/// One transaction that a client has begun.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TransactionStatus {
+    /// A number, which is too large for some readers of JSON.
+    pub id: String,
+    /// Who has begun it.
+    pub user: String,
+    /// Stream Load's have one.
+    pub label: Option<String>,
+    /// If not, it is open.
+    pub is_prepared: bool,
+    /// Each as `database.table`.
+    pub tables: Vec<String>,
+    /// Those that it has taken.
+    pub rows: u64,
+    /// Since it began.
+    pub age_seconds: u64,
 }
 
 /// A cluster, as one of its nodes has last heard of it.
@@ -78,6 +117,8 @@ pub struct CoordinatorStatus {
     pub tables: Vec<TableStatus>,
     /// By name.
     pub duplications: Vec<DuplicationStatus>,
+    /// From each cut until its commit.
+    pub commit_latency: Histogram,
     /// Transaction states that a shard took.
     pub pushes_sent: u64,
     /// Transaction states that were given up, and left to polls.
@@ -107,6 +148,8 @@ pub struct TableStatus {
     pub epoch: u64,
     /// Its buckets in that epoch.
     pub buckets: u64,
+    /// The age of its oldest write that is not visible yet, or 0.
+    pub unpublished_ms: u64,
     /// Why it cannot publish, if it cannot.
     pub stalled: Option<String>,
 }
@@ -194,6 +237,8 @@ pub struct ShardStatus {
     /// Totals since the start.
     #[serde(flatten)]
     pub counters: ShardCounters,
+    /// Since the start.
+    pub latencies: BTreeMap<Stage, Histogram>,
     /// Open connections, of both protocols.
     pub connections: u64,
     /// Transactions that take writes.
@@ -240,19 +285,43 @@ pub struct ShardCounters {
 impl NodeStatus {
     /// Takes in what only the owner of the node's cluster knows.
     pub(crate) fn include_owners(&mut self, owners: Self) {
-        let Self { keys, keys_max, label_reach_seconds, replicas, shards, coordinator, .. } =
-            owners;
+        let Self {
+            keys,
+            keys_max,
+            label_reach_seconds,
+            replicas,
+            transactions,
+            shards,
+            coordinator,
+            ..
+        } = owners;
+        self.transactions = transactions;
+        self.coordinator.commit_latency.add(&coordinator.commit_latency);
         (self.keys, self.keys_max) = (keys, keys_max);
         (self.label_reach_seconds, self.replicas) = (label_reach_seconds, replicas);
         self.coordinator.duplications = coordinator.duplications;
         let own = std::mem::replace(&mut self.coordinator.tables, coordinator.tables).into_iter();
-        let mut stalls: HashMap<_, _> =
-            own.filter_map(|each| Some((each.name, each.stalled?))).collect();
+        let mut own: HashMap<_, _> = own.map(|each| (each.name.clone(), each)).collect();
         for table in &mut self.coordinator.tables {
-            table.stalled = table.stalled.take().or_else(|| stalls.remove(&table.name));
+            let Some(own) = own.remove(&table.name) else { continue };
+            table.stalled = table.stalled.take().or(own.stalled);
+            table.unpublished_ms = table.unpublished_ms.max(own.unpublished_ms);
         }
         if let Some(cluster) = &mut self.cluster {
             cluster.owner_shards = shards;
+        }
+    }
+
+    /// Causes of failures may quote rows, and replicas name other servers' accounts.
+    pub(crate) fn keep_what_is_for(&mut self, account: &Account) {
+        let is_for_user = |table: &str| {
+            table.split_once('.').is_some_and(|(database, _)| account.may(Right::Write, database))
+        };
+        self.coordinator.tables.retain(|table| is_for_user(&table.name));
+        if !account.may(Right::Admin, WHOLE_NODE) {
+            self.transactions.retain(|each| each.user == account.name);
+            self.coordinator.duplications.clear();
+            self.replicas.clear();
         }
     }
 

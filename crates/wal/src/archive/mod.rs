@@ -288,7 +288,7 @@ fn kind_of(name: &str) -> Option<Kind> {
     }
 }
 
-fn for_each_record<'a>(
+pub(crate) fn for_each_record<'a>(
     mut records: &'a [u8],
     file: impl ToString,
     offset: usize,

@@ -266,3 +266,27 @@ fn a_checkpoint_that_does_not_fit_leaves_nothing_and_can_be_repeated() {
     world.checkpoint(&mut run).unwrap();
     world.assert_nothing_is_lost("full disk");
 }
+
+#[test]
+fn a_salvage_keeps_all_but_what_is_damaged() {
+    type Harm = fn(&FakeDisk, &[String; 3]);
+    // Each with the stamps that it costs.
+    let harms: [(Harm, _); 6] = [
+        (|disk, names| disk.file(&names[0]).borrow_mut()[2 * BLOCK_SIZE + 50] ^= 1, 3..4),
+        (|disk, names| disk.file(&names[0]).borrow_mut()[7 * BLOCK_SIZE] ^= 1, 0..0),
+        (|disk, names| disk.remove(&names[1]).unwrap(), 8..15),
+        (|disk, names| disk.remove(&names[2]).unwrap(), 15..18),
+        (|disk, names| disk.file(&names[2]).borrow_mut().truncate(BLOCK_SIZE), 16..18),
+        (|disk, _| disk.file("manifest").borrow_mut()[40] ^= 1, 0..0),
+    ];
+    for (harm, lost) in harms {
+        let (mut world, names) = world_with_three_segments();
+        let repair = |disk: &FakeDisk| salvage(disk, Stamp(20), || 1).unwrap().damage.len();
+        assert_eq!(repair(&world.disk), 0);
+        harm(&world.disk, &names);
+        assert!(world.recover().is_err());
+        assert_eq!((repair(&world.disk), repair(&world.disk)), (1, 0), "{lost:?}");
+        world.acknowledged.retain(|stamp| !lost.contains(&stamp.0));
+        world.assert_nothing_is_lost(&format!("{lost:?}"));
+    }
+}

@@ -9,22 +9,24 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, unbounded};
 use millrace_storage::Place;
+use millrace_tls::Duplex;
 use millrace_wal::Folder;
 use serde::Deserialize;
 
 use super::{Leader, Visit};
 use crate::acceptor::Acceptor;
+use crate::access::{ClusterSecret, Tls, check_exposure};
 use crate::cluster::etcd::{Etcd, LEADER};
 use crate::cluster::member::TICK;
 use crate::cluster::messages::ToLeader;
 use crate::cluster::peer::{Asker, Heard, Peer};
-use crate::config::{check_is_loopback, open_warehouse};
+use crate::config::{check_is_specific, open_warehouse};
 use crate::entries::{Entries, EntryFolder};
 use crate::recovery::lock_data_folder;
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::threads::Alarm;
 use crate::runtime::{Latch, lock};
-use crate::{NodeError, Stopper};
+use crate::{NodeError, Stopper, TlsConfig};
 
 /// Each has two threads.
 const CONNECTIONS_MAX: usize = 1024;
@@ -47,6 +49,10 @@ pub struct CoordinatorConfig {
     pub lease_ms: u64,
     /// If not, nodes learn of their commits only by their polls.
     pub push_states: bool,
+    /// The file of a secret that nodes must have too. Without it, only loopback addresses are served.
+    pub cluster_secret_file: Option<PathBuf>,
+    /// Has it take only TLS.
+    pub tls: Option<TlsConfig>,
 }
 
 impl Default for CoordinatorConfig {
@@ -58,6 +64,8 @@ impl Default for CoordinatorConfig {
             etcd: None,
             lease_ms: 3000,
             push_states: true,
+            cluster_secret_file: None,
+            tls: None,
         }
     }
 }
@@ -77,6 +85,8 @@ pub(super) struct Office {
     pub pool: BlockingPool,
     etcd: Option<Etcd>,
     acceptor: Acceptor,
+    secret: ClusterSecret,
+    tls: Option<Tls>,
     alarm: Alarm,
     leader: Mutex<Option<Arc<Leader>>>,
     is_closing: Latch,
@@ -85,7 +95,13 @@ pub(super) struct Office {
 impl Coordinator {
     /// Takes its folder and its port, and checks the warehouse. It serves once it [runs](Self::run).
     pub fn new(config: &CoordinatorConfig) -> Result<Self, NodeError> {
-        check_is_loopback(config.listen)?;
+        check_exposure(
+            config.listen,
+            ("a cluster_secret_file", config.cluster_secret_file.is_some()),
+        )?;
+        config.etcd.as_ref().map_or(Ok(()), |_| check_is_specific(config.listen))?;
+        let secret = ClusterSecret::read(config.cluster_secret_file.as_deref())?;
+        let tls = config.tls.as_ref().map(Tls::read).transpose()?;
         if !LEASE_MS.contains(&config.lease_ms) {
             let (least, most, given) = (LEASE_MS.start(), LEASE_MS.end(), config.lease_ms);
             return Err(NodeError::Config(format!(
@@ -104,8 +120,19 @@ impl Coordinator {
         let alarm = Alarm(alarm);
         let (pool, pool_threads) = BlockingPool::start(&alarm, Arc::downgrade(&lock))?;
         let (config, (leader, is_closing)) = (config.clone(), Default::default());
-        let office =
-            Office { config, warehouse, pool, etcd, acceptor, alarm, leader, is_closing }.into();
+        let office = Office {
+            config,
+            warehouse,
+            pool,
+            etcd,
+            acceptor,
+            secret,
+            tls,
+            alarm,
+            leader,
+            is_closing,
+        }
+        .into();
         Ok(Self { office, alarms, _pool_threads: pool_threads, _lock: lock })
     }
 
@@ -158,7 +185,8 @@ impl Office {
             (Some(visit), _) => visit.hear(heard, asker),
             (None, _) => asker.refuse("it does not lead"),
         };
-        Peer::start(socket, &self.alarm, hear).map(drop)
+        let stream = Duplex::server(socket, self.tls.as_ref().map(|tls| tls.server.clone()))?;
+        Peer::start(stream, Some(self.secret.clone()), &self.alarm, hear).map(drop)
     }
 
     /// Only a setting that is wrong ends it. Whatever else fails may pass.

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::link::Finder;
 use super::{Membership, State};
+use crate::access::Gate;
 use crate::cluster::messages::{Charter, ToLeader, ToNode};
 use crate::cluster::owner::owner_config;
 use crate::cluster::peer::Heard;
@@ -88,11 +89,13 @@ impl Membership {
     pub fn join(
         config: &Config,
         slots: SlotMap,
+        gate: &Arc<Gate>,
         alarm: &Alarm,
         pool: &BlockingPool,
     ) -> Result<Arc<Self>, NodeError> {
         MemoryPlan::new(&owner_config(config, 0), slots.shards())?;
-        let (finder, log) = (Finder::new(config)?, Folder::create(&config.log_folder())?);
+        let (finder, log) =
+            (Finder::new(config, gate.clone())?, Folder::create(&config.log_folder())?);
         let known = read_identity(config, &log)?;
         let (high, low) = Uuid::new_v4().as_u64_pair();
         // The protocol takes 0 for none.
@@ -136,10 +139,12 @@ impl Membership {
             config: Config { warehouse: Some(location), ..config.clone() },
             charter,
             finder,
+            gate: gate.clone(),
             pool: pool.clone(),
             started: Instant::now(),
             current_until: 0.into(),
             is_over: Latch::default(),
+            has_warned_of_tls: false.into(),
             state: State { first_catalog, stale_since: Some(Duration::ZERO), ..State::default() }
                 .into(),
         }))

@@ -7,8 +7,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use millrace_core::{NodeId, Push};
+use millrace_tls::Duplex;
 
 use super::{Membership, NO_LEADER};
+use crate::access::{ClusterSecret, Gate};
 use crate::cluster::etcd::{Etcd, LEADER, NODES};
 use crate::cluster::messages::{Charter, ToLeader, ToNode, View};
 use crate::cluster::peer::{Asker, CallError, Heard, Peer};
@@ -19,13 +21,20 @@ use crate::{Config, NodeError};
 
 const BEATS_PER_LEASE: u32 = 12;
 
-pub(super) enum Finder {
+/// How a node gets to its leader.
+pub(super) struct Finder {
+    source: Source,
+    secret: ClusterSecret,
+    gate: Arc<Gate>,
+}
+
+enum Source {
     Address(String),
     Etcd(Etcd),
 }
 
-impl Finder {
-    pub fn new(config: &Config) -> Result<Self, NodeError> {
+impl Source {
+    fn new(config: &Config) -> Result<Self, NodeError> {
         match (&config.etcd, config.coordinator.clone().unwrap_or_default()) {
             (Some(urls), _) => Etcd::new(urls).map(Self::Etcd),
             (None, address)
@@ -41,6 +50,13 @@ impl Finder {
             ))),
         }
     }
+}
+
+impl Finder {
+    pub fn new(config: &Config, gate: Arc<Gate>) -> Result<Self, NodeError> {
+        let secret = ClusterSecret::read(config.cluster_secret_file.as_deref())?;
+        Ok(Self { source: Source::new(config)?, secret, gate })
+    }
 
     /// Connects to the leader and greets it. Each step takes `limit` at most.
     pub fn dial(
@@ -50,9 +66,9 @@ impl Finder {
         alarm: &Alarm,
         hear: impl FnMut(Heard<ToNode>, Asker) + Send + 'static,
     ) -> io::Result<(Arc<Peer>, SocketAddr, Charter)> {
-        let name = match self {
-            Self::Address(name) => name.clone(),
-            Self::Etcd(etcd) => etcd.get(LEADER)?.ok_or_else(|| io::Error::other(NO_LEADER))?,
+        let name = match &self.source {
+            Source::Address(name) => name.clone(),
+            Source::Etcd(etcd) => etcd.get(LEADER)?.ok_or_else(|| io::Error::other(NO_LEADER))?,
         };
         let about = |cause: &dyn std::fmt::Display| {
             io::Error::other(format!("the coordinator at {name}: {cause}"))
@@ -64,8 +80,12 @@ impl Finder {
             });
         }
         let (socket, address) = connected.map_err(|error| about(&error))?;
-        let peer = Peer::start(socket, alarm, hear)?;
-        let charter = peer.greet(node).within(limit).inspect_err(|_| peer.close());
+        socket.set_read_timeout(Some(limit))?;
+        let stream = Duplex::client(socket, self.gate.tls().map(|tls| tls.client), &name)?;
+        stream.shake_hands().map_err(|error| about(&format_args!("TLS failed: {error}")))?;
+        stream.socket().set_read_timeout(None)?;
+        let peer = Peer::start(stream, None, alarm, hear)?;
+        let charter = peer.greet(node, &self.secret).within(limit).inspect_err(|_| peer.close());
         Ok((peer, address, charter.map_err(|error| about(&error))?))
     }
 }
@@ -212,7 +232,7 @@ impl Membership {
 
     /// With etcd, keeps the node's lease until the node ends.
     pub(super) fn stay_registered(&self) {
-        let Finder::Etcd(etcd) = &self.finder else { return };
+        let Source::Etcd(etcd) = &self.finder.source else { return };
         loop {
             let address = self.state().report.http.map(|address| address.to_string());
             let name = format!("{NODES}{}", self.id);

@@ -7,7 +7,7 @@ mod routing;
 mod threads;
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,7 @@ pub(crate) use self::threads::MemberThreads;
 use super::messages::{Appointment, Charter, Doors, NodeView, Report, ToLeader, View};
 use super::peer::{CallError, Peer};
 use crate::Config;
+use crate::access::Gate;
 use crate::context::Context;
 use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::{Latch, lock};
@@ -39,6 +40,7 @@ pub(super) const TICK: Duration = Duration::from_millis(50);
 pub(crate) struct Membership {
     pub id: NodeId,
     pub warehouse: Place,
+    pub gate: Arc<Gate>,
     /// As the user gave it, with the warehouse filled in.
     pub(super) config: Config,
     charter: Charter,
@@ -49,6 +51,7 @@ pub(crate) struct Membership {
     current_until: AtomicU64,
     /// Set when the node ends, so that nothing waits for the leader any more.
     is_over: Latch,
+    has_warned_of_tls: AtomicBool,
     state: Mutex<State>,
 }
 

@@ -1,13 +1,16 @@
 //! How a shard finds the node that a request is for.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use millrace_core::{GeneratedLabel, NodeId};
 
 use super::{Membership, TICK};
 use crate::cluster::messages::NodeView;
-use crate::runtime::{TcpStream, sleep, socket, within};
+use crate::runtime::socket::{self, Stream};
+use crate::runtime::{sleep, within};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each forwarded request looks so often whether it is still worth waiting for.
@@ -67,11 +70,11 @@ impl Membership {
     }
 
     /// Waits through a change of owners, for `patience` at most.
-    pub async fn reach(&self, target: Target, patience: Duration) -> Option<(TcpStream, Route)> {
+    pub async fn reach(&self, target: Target, patience: Duration) -> Option<(Stream, Route)> {
         let connect = async {
             loop {
                 if let Some(route) = self.route(target)
-                    && let Ok(stream) = socket::connect(route.address, CONNECT_TIMEOUT).await
+                    && let Ok(stream) = self.connect(route.address).await
                 {
                     return (stream, route);
                 }
@@ -79,6 +82,16 @@ impl Membership {
             }
         };
         within(patience.max(CONNECT_TIMEOUT), connect).await
+    }
+
+    async fn connect(&self, address: SocketAddr) -> std::io::Result<Stream> {
+        let (socket, tls) = (socket::connect(address, CONNECT_TIMEOUT).await?, self.gate.tls());
+        let stream = Stream::client(socket, tls.map(|tls| tls.client), &address.to_string()).await;
+        stream.inspect_err(|error| {
+            if error.kind() == ErrorKind::InvalidData && !self.has_warned_of_tls.swap(true, Ordering::Relaxed) {
+                tracing::warn!(%address, %error, "TLS to another node failed; its certificate must name that address");
+            }
+        })
     }
 
     /// Ends when no answer is to be expected by this route any more. An owner that is handing over

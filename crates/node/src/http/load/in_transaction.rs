@@ -45,6 +45,7 @@ impl LoadRequest {
         let key = LabelKey::new(load.definition.database, &text);
         // The lease frees the label soon after a crash, since nobody will prepare it then.
         let terms = Terms {
+            user: self.user.clone().unwrap_or_default(),
             label: Some(Label { text, database: load.definition.database, table }),
             lease: LeaseTerm::Configured,
             deadline: load.give_up_at,

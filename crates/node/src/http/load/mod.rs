@@ -11,6 +11,7 @@ use self::headers::Headers;
 use super::body::Body;
 use super::head::Head;
 use super::response::Response;
+use crate::access::Account;
 use crate::load::{Load, Progress, Receipt, Refusal, Wait};
 use crate::shard::{Shard, ShardTable};
 
@@ -36,12 +37,21 @@ pub(super) struct LoadRequest {
     /// For [`Mode::Transaction`], where even a load that is ruled out has an effect.
     transaction: Option<(LabelKey, TableId)>,
     mode: Mode,
+    /// For [`Mode::TwoPhase`], which begins a transaction.
+    user: Option<String>,
     arrived: Stamp,
 }
 
 impl LoadRequest {
     /// `mode` is the endpoint's, which headers may change.
-    pub fn new(shard: &Shard, mode: Mode, database: &str, table: &str, head: &Head<'_>) -> Self {
+    pub fn new(
+        shard: &Shard,
+        account: &Account,
+        mode: Mode,
+        database: &str,
+        table: &str,
+        head: &Head<'_>,
+    ) -> Self {
         let arrived = shard.now();
         let (headers, problem) = Headers::parse(head, mode);
         let Headers { label, mode, .. } = headers;
@@ -73,6 +83,7 @@ impl LoadRequest {
             label: label.map(str::to_owned).or_else(generated),
             transaction,
             mode,
+            user: (mode == Mode::TwoPhase).then(|| account.name.clone()),
             arrived,
         }
     }
@@ -121,8 +132,9 @@ impl LoadRequest {
         let mut progress = Progress::default();
         let outcome = self.run(shard, body, &mut progress).await;
         shard.counters.borrow_mut().count_load(&outcome, &progress);
-        let error_url = (progress.bad_rows > 0)
-            .then(|| shard.keep_error_log(std::mem::take(&mut progress.error_log)));
+        let error_url = (progress.bad_rows > 0).then(|| {
+            shard.keep_error_log(std::mem::take(&mut progress.error_log), body.node_address(shard))
+        });
         reply::Reply {
             request: self,
             outcome: &outcome,

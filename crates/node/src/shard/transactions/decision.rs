@@ -117,8 +117,12 @@ impl Shard {
         self.check_complete(turn).await?;
         self.lease_for_commit(turn).await?;
         let deadline = self.now() + limit.unwrap_or(self.context.config.prepared_time_max());
-        let label = turn.terms.borrow().label.clone();
-        let terms = Terms { label, lease: LeaseTerm::None, deadline, is_prepared: true };
+        let terms = Terms {
+            lease: LeaseTerm::None,
+            deadline,
+            is_prepared: true,
+            ..turn.terms.borrow().clone()
+        };
         let additions = turn.additions.borrow().clone();
         let stamp = self.restate(turn, terms, additions).await?;
         self.start_lease(turn);

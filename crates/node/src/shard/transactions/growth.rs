@@ -126,6 +126,7 @@ impl Shard {
         let memory = memory.ok_or(Refusal::Overloaded("transactions hold too many rows"))?;
         let name = TxnName::Id(txn);
         let turn = self.turn_of(name).await?.ok_or_else(|| self.not_open(name))?;
+        turn.check_is_for(write.restriction.as_deref())?;
         self.await_log_room(size_in_log(&additions)).await?;
         self.check_can_take(&turn, &additions)?;
 

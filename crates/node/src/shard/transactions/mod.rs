@@ -89,7 +89,8 @@ pub(crate) struct TxnListing {
 pub(crate) enum TxnRequest {
     Begin(Terms, Reply<Result<TxnId, Refusal>>),
     Hold(LabelKey, TableId, Reply<Result<(TxnId, Reservation), Refusal>>),
-    Act(TxnName, Action, Reply<Result<TxnReport, Refusal>>),
+    /// With the user that must have begun it, if one must.
+    Act(TxnName, Action, Option<String>, Reply<Result<TxnReport, Refusal>>),
     List(Reply<Vec<TxnListing>>),
 }
 
@@ -140,7 +141,19 @@ impl Context {
         name: TxnName,
         action: Action,
     ) -> Result<TxnReport, Refusal> {
-        let request = |reply| ToShard::Transaction(TxnRequest::Act(name, action, reply));
+        self.act_with_restriction(name, action, None).await
+    }
+
+    /// A label is in a database, on which the user's right has been checked. An id is not.
+    pub(crate) async fn act_with_restriction(
+        &self,
+        name: TxnName,
+        action: Action,
+        restriction: Option<String>,
+    ) -> Result<TxnReport, Refusal> {
+        let restriction = restriction.filter(|_| matches!(name, TxnName::Id(_)));
+        let request =
+            |reply| ToShard::Transaction(TxnRequest::Act(name, action, restriction, reply));
         self.mailbox_of(name.slot()).call(request).await.unwrap_or(Err(Refusal::OutcomeUnknown))
     }
 
@@ -178,8 +191,14 @@ impl Shard {
         match request {
             TxnRequest::Begin(terms, reply) => drop(reply.send(self.begin_here(terms).await)),
             TxnRequest::Hold(key, table, reply) => drop(reply.send(self.hold_here(key, table))),
-            TxnRequest::Act(name, action, reply) => {
-                drop(reply.send(self.act_here(name, action).await))
+            TxnRequest::Act(name, action, restriction, reply) => {
+                let act = async {
+                    self.transactions
+                        .get(name)
+                        .map_or(Ok(()), |each| each.check_is_for(restriction.as_deref()))?;
+                    self.act_here(name, action).await
+                };
+                drop(reply.send(act.await))
             }
             TxnRequest::List(reply) => drop(reply.send(self.list_here())),
         }

@@ -11,13 +11,15 @@ use millrace_core::{Change, DatabaseId, LabelKey, Stamp, TableId, Tally, TxnId, 
 use millrace_wal::{Record, TxnStep};
 use serde::{Deserialize, Serialize};
 
-use crate::load::Addition;
+use crate::load::{Addition, Refusal};
 use crate::runtime::condition::Condition;
 use crate::runtime::within;
 
 /// All of a transaction but its rows. The log has it as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Terms {
+    /// Who has begun it.
+    pub user: String,
     pub label: Option<Label>,
     pub lease: LeaseTerm,
     /// It is aborted if it is undecided by then.
@@ -154,6 +156,14 @@ impl Transaction {
 
     pub fn state(&self) -> TxnState {
         if self.terms.borrow().is_prepared { TxnState::Prepared } else { TxnState::Open }
+    }
+
+    /// Ids can be guessed, so most users are restricted to their own.
+    pub fn check_is_for(&self, restriction: Option<&str>) -> Result<(), Refusal> {
+        let is_allowed = restriction.is_none_or(|user| user == self.terms.borrow().user);
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| Refusal::Denied("another user has begun the transaction".into()))
     }
 
     pub fn tables(&self) -> BTreeSet<TableId> {
