@@ -2,15 +2,18 @@
 
 import argparse
 import os
+from collections.abc import Callable
 
 import bulk
 import duplication
 import footprint
+import goals
 import keyed
 import longevity
 import native
 import primary
 import replica
+import saturation
 import servers
 import shapes
 import small_writes
@@ -18,23 +21,78 @@ import soak
 import waiters
 from figures import Figures
 
-PARTS = [
-    "small",
-    "native",
-    "bulk",
-    "formats",
-    "upserts",
-    "keys",
-    "commits",
-    "replica",
-    "duplication",
-    "waiters",
-    "large",
-    "overload",
-    "idle",
-    "restart",
-    "soak",
-]
+Options = argparse.Namespace
+Part = Callable[[Figures, Options], None]
+
+
+def in_rounds(measure: Callable[[Figures, int], None]) -> Part:
+    def part(figures: Figures, options: Options) -> None:
+        for _ in range(options.rounds):
+            measure(figures, options.seconds)
+
+    return part
+
+
+def measure_bulk(figures: Figures, options: Options) -> None:
+    with servers.scratch() as folder:
+        inputs = bulk.events(folder, options.rows)
+        # Otherwise the inputs would be written back during the first timed sync.
+        os.sync()
+        for source in inputs * options.rounds:
+            bulk.measure_round(figures, source)
+
+
+def measure_formats(figures: Figures, options: Options) -> None:
+    with servers.scratch() as folder:
+        for source in shapes.inputs(folder, options.rows, options.only):
+            os.sync()
+            for _ in range(options.rounds):
+                bulk.measure_round(figures, source)
+
+
+def measure_commits(figures: Figures, options: Options) -> None:
+    for is_keyed in (False, True):
+        longevity.measure(figures, options.commits, is_keyed)
+
+
+def measure_replicas(figures: Figures, options: Options) -> None:
+    for set_up in filter(lambda name: options.only in name, primary.SET_UPS):
+        replica.measure(figures, set_up, options.rounds, options.seconds)
+
+
+def measure_traffic(figures: Figures, options: Options) -> None:
+    for _ in range(options.rounds):
+        saturation.measure_traffic(figures, options.seconds, options.only)
+
+
+def measure_goals(figures: Figures, options: Options) -> None:
+    for name in "small", "native", "bulk":
+        PARTS[name](figures, options)
+    keyed.measure_upserts(figures, options.rounds)
+    replica.measure(figures, "mysql", options.rounds, options.seconds)
+
+
+PARTS: dict[str, Part] = {
+    "goals": measure_goals,
+    "small": in_rounds(small_writes.measure_round),
+    "native": in_rounds(native.measure_round),
+    "bulk": measure_bulk,
+    "formats": measure_formats,
+    "saturation": lambda to, given: saturation.measure_sweeps(to, given.seconds, given.only),
+    "traffic": measure_traffic,
+    "scaling": in_rounds(saturation.measure_scaling),
+    "upserts": lambda to, given: keyed.measure_growth(to, given.rounds),
+    "keys": lambda to, given: keyed.measure_start(to, given.rounds),
+    "commits": measure_commits,
+    "replica": measure_replicas,
+    "duplication": lambda to, given: duplication.measure(to, given.rounds, given.seconds),
+    "waiters": in_rounds(waiters.measure_round),
+    "large": in_rounds(footprint.measure_large_body),
+    "overload": lambda to, given: footprint.measure_overload(to, given.seconds),
+    "idle": lambda to, given: footprint.measure_idle(to, given.seconds),
+    "restart": in_rounds(footprint.measure_restart),
+    "soak": lambda to, given: soak.measure(to, given.minutes),
+}
 
 
 def main() -> None:
@@ -43,61 +101,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="of each measure (default: 5)")
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: 10)")
     parser.add_argument("--rows", type=int, default=5_000_000, help="of events (default: 5000000)")
-    parser.add_argument("--only", default="", help="the formats or set-ups that have this text")
+    parser.add_argument("--only", default="", help="the inputs or workloads that have this text")
     parser.add_argument("--commits", type=int, default=100_000, help="(default: 100000)")
     parser.add_argument("--minutes", type=int, default=30, help="of the soak (default: 30)")
-    arguments = parser.parse_args()
+    options = parser.parse_args()
 
-    if arguments.part != "soak":
+    if options.part != "soak":
         os.sched_setaffinity(0, {servers.CLIENT_CPU})
     figures = Figures()
-    if arguments.part == "small":
-        for _ in range(arguments.rounds):
-            small_writes.measure_round(figures, arguments.seconds)
-    elif arguments.part == "native":
-        for _ in range(arguments.rounds):
-            native.measure_round(figures, arguments.seconds)
-    elif arguments.part == "bulk":
-        with servers.scratch() as folder:
-            inputs = bulk.events(folder, arguments.rows)
-            # Otherwise the inputs would be written back during the first timed sync.
-            os.sync()
-            for source in inputs * arguments.rounds:
-                bulk.measure_round(figures, source)
-    elif arguments.part == "formats":
-        with servers.scratch() as folder:
-            for source in shapes.inputs(folder, arguments.rows, arguments.only):
-                os.sync()
-                for _ in range(arguments.rounds):
-                    bulk.measure_round(figures, source)
-    elif arguments.part == "upserts":
-        keyed.measure_upserts(figures, arguments.rounds)
-    elif arguments.part == "keys":
-        keyed.measure_start(figures, arguments.rounds)
-    elif arguments.part == "commits":
-        for is_keyed in (False, True):
-            longevity.measure(figures, arguments.commits, is_keyed)
-    elif arguments.part == "replica":
-        for set_up in filter(lambda name: arguments.only in name, primary.SET_UPS):
-            replica.measure(figures, set_up, arguments.rounds, arguments.seconds)
-    elif arguments.part == "duplication":
-        duplication.measure(figures, arguments.rounds, arguments.seconds)
-    elif arguments.part == "waiters":
-        for _ in range(arguments.rounds):
-            waiters.measure_round(figures, arguments.seconds)
-    elif arguments.part == "large":
-        for _ in range(arguments.rounds):
-            footprint.measure_large_body(figures, arguments.seconds)
-    elif arguments.part == "restart":
-        for _ in range(arguments.rounds):
-            footprint.measure_restart(figures, arguments.seconds)
-    elif arguments.part == "soak":
-        soak.measure(figures, arguments.minutes)
-    elif arguments.part == "overload":
-        footprint.measure_overload(figures, arguments.seconds)
-    else:
-        footprint.measure_idle(figures, arguments.seconds)
-    figures.print()
+    try:
+        PARTS[options.part](figures, options)
+    finally:
+        figures.print()
+    goals.print_verdicts(figures)
 
 
 if __name__ == "__main__":

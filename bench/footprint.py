@@ -49,7 +49,7 @@ def measure_overload(figures: Figures, seconds: int) -> None:
     with servers.millrace(f"memory_mib = {BUDGET_MIB}\nlabels.count_max = 1_000_000") as server:
         commands = [servers.bench_command(server, name, seconds, *rest) for name, rest in OVERLOAD]
         clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
-        reports = [json.loads(client.communicate()[0]) for client in clients]
+        reports = [json.loads(client.communicate()[0])["runs"][0] for client in clients]
         peak = peak_memory_mib(server)
     figures.add("Overload, peak resident MiB", "Millrace", peak)
     figures.add("Overload, peak resident MiB", "its budget", BUDGET_MIB)

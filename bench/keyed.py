@@ -20,7 +20,7 @@ from figures import Figures
 
 BATCH_ROWS = 100_000
 # Until a checkpoint, its changes are only in its log and in memory.
-DUCKDB_CHECKPOINTS = {"DuckDB": "16MiB", "DuckDB, checkpoints 1 GB apart": "1GB"}
+DUCKDB_CHECKPOINTS = {"DuckDB with its defaults": "16MiB", "DuckDB, checkpoints 1 GB apart": "1GB"}
 COLUMNS = ", ".join(f"{name} {type}" for name, type in bulk.EVENTS.items())
 
 
@@ -140,6 +140,14 @@ def measure_upserts(figures: Figures, rounds: int) -> None:
             ):
                 rate = peer.apply(with_duckdb, [events, 2_000_000, 150, checkpoint_after])
             figures.add("Upserts into 2 million, rows/s", name, rate)
+
+
+def measure_growth(figures: Figures, rounds: int) -> None:
+    """With ten times the keys too."""
+    measure_upserts(figures, rounds)
+    with servers.scratch() as folder:
+        events = shapes.narrow(folder, 2_000_000)
+    for _ in range(rounds):
         with_millrace(figures, "Upserts into 20 million", events, 20_000_000, 500)
 
 

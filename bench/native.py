@@ -1,4 +1,4 @@
-"""The native protocol: one-row durable writes against Redis streams, and Arrow in bulk."""
+"""The native protocol: one-row durable writes against Redis streams."""
 
 import shutil
 import subprocess
@@ -26,20 +26,15 @@ def measure_round(figures: Figures, seconds: int) -> None:
         depth: list[str | int] = ["--connections", CONNECTIONS, "--pipeline", PIPELINE]
         small = servers.bench(server, "native-small", seconds, *depth)
         lone = servers.bench(server, "client-small", 2, "--connections", 1, "--pipeline", 1)
-        figures.add("One-row writes, rows/s", "Millrace", small["rows_per_second"])
+        figures.add("One-row native writes, rows/s", "Millrace", small["rows_per_second"])
         library = servers.bench(server, "client-small", seconds, *depth)
-        figures.add("One-row writes, rows/s", "millrace-client", library["rows_per_second"])
-        figures.add("One-row writes, p99 in ms", "Millrace", small["latency_ms"]["p99"])
+        figures.add("One-row native writes, rows/s", "millrace-client", library["rows_per_second"])
+        figures.add("One-row native writes, p99 in ms", "Millrace", small["latency_ms"]["p99"])
         figures.add("One write at a time, p50 in ms", "Millrace", lone["latency_ms"]["p50"])
-        for rows, pipeline in [(20_000, 128), (250_000, 8)]:
-            bulk = servers.bench(
-                server, "bulk-arrow", seconds, "--rows", rows, "--pipeline", pipeline
-            )
-            figures.add(f"Arrow batches of {rows:,}, rows/s", "Millrace", bulk["rows_per_second"])
     if not shutil.which("redis-server"):
         print("Redis is not installed (Debian's package: redis-server), so it is left out.")
         return
     with servers.redis() as server:
         # It takes a count, not a time, so a short run finds the count.
         writes = int(xadd_rate(server, 200_000) * seconds)
-        figures.add("One-row writes, rows/s", "Redis", xadd_rate(server, writes))
+        figures.add("One-row native writes, rows/s", "Redis", xadd_rate(server, writes))

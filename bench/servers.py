@@ -19,10 +19,12 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 MILLRACE = TARGET / "release/millrace"
 SERVER_CPU, CLIENT_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+ALL_CPUS = ",".join(map(str, os.sched_getaffinity(0)))
 
 AUTH = {"Authorization": "Basic cm9vdDo="}
 
-Command = Sequence[str | Path | int | float]
+Option = str | Path | int | float
+Command = Sequence[Option]
 
 
 @dataclass
@@ -30,13 +32,14 @@ class Server:
     port: int
     pid: int
     folder: Path
+    scheme: str = "http"
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"{self.scheme}://127.0.0.1:{self.port}"
 
 
-def pinned(cpu: int, command: Command) -> list[str]:
+def pinned(cpu: int | str, command: Command) -> list[str]:
     return ["taskset", "-c", str(cpu), *map(str, command)]
 
 
@@ -60,6 +63,15 @@ def cpu_seconds(server: Server) -> float:
     return time.clock_gettime(clock)
 
 
+def make_identity(folder: Path) -> tuple[Path, Path]:
+    """The files of a key, and of its certificate for 127.0.0.1."""
+    key, certificate = folder / "key", folder / "certificate"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=server"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key, certificate
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
@@ -72,7 +84,7 @@ def serving(
     folder: Path,
     user: str | None = None,
     settling_seconds: float = 1,
-    cpu: int = SERVER_CPU,
+    cpu: int | str = SERVER_CPU,
 ) -> Iterator[Server]:
     with (
         (folder / "server.log").open("w") as log,
@@ -95,19 +107,23 @@ def serving(
 
 @contextmanager
 def millrace_in(
-    folder: Path, config: str = "", settling_seconds: float = 1, cpu: int = SERVER_CPU
+    folder: Path,
+    config: str = "",
+    settling_seconds: float = 1,
+    cpu: int | str = SERVER_CPU,
+    shards: int = 1,
 ) -> Iterator[Server]:
     port = free_port()
     (folder / "millrace.toml").write_text(config)
-    options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", "1"]
+    options = ["--config", "millrace.toml", "--http", f"127.0.0.1:{port}", "--shards", str(shards)]
     command: Command = [MILLRACE, "serve", *options, "--listen", "127.0.0.1:0"]
     with serving(command, port, folder, settling_seconds=settling_seconds, cpu=cpu) as server:
         yield server
 
 
 @contextmanager
-def millrace(config: str = "", cpu: int = SERVER_CPU) -> Iterator[Server]:
-    with scratch() as folder, millrace_in(folder, config, cpu=cpu) as server:
+def millrace(config: str = "", cpu: int | str = SERVER_CPU, shards: int = 1) -> Iterator[Server]:
+    with scratch() as folder, millrace_in(folder, config, cpu=cpu, shards=shards) as server:
         yield server
 
 
@@ -181,13 +197,17 @@ def sql(server: Server, statements: str) -> list[list[str]]:
     return list(reply.get("Rows", []))
 
 
-def bench_command(server: Server, workload: str, seconds: float, *options: str | int) -> list[str]:
+def bench_command(server: Server, workload: str, seconds: float, *options: Option) -> list[str]:
+    """A closed loop, unless the options give rates or ask for a report."""
     arguments: Command = ["bench", workload, "--url", server.url, "--json", "--seconds", seconds]
-    return pinned(CLIENT_CPU, [MILLRACE, *arguments, *options])
+    loop = [] if {"--rates", "--out"} & set(options) else ["--closed-loop"]
+    return pinned(CLIENT_CPU, [MILLRACE, *arguments, *loop, *options])
 
 
-def bench(server: Server, workload: str, seconds: float, *options: str | int) -> dict[str, Any]:
-    """The report of `millrace bench`."""
-    return dict(
-        json.loads(subprocess.check_output(bench_command(server, workload, seconds, *options)))
-    )
+def runs(server: Server, workload: str, seconds: float, *options: Option) -> list[dict[str, Any]]:
+    command = bench_command(server, workload, seconds, *options)
+    return list(json.loads(subprocess.check_output(command, cwd=server.folder))["runs"])
+
+
+def bench(server: Server, workload: str, seconds: float, *options: Option) -> dict[str, Any]:
+    return runs(server, workload, seconds, *options)[0]

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from pathlib import Path
+from statistics import median
 
 import servers
 from figures import Figures
@@ -16,7 +17,9 @@ INSERT INTO events VALUES (:page, now(), 'user_' || :user, '/products/' || :page
 """
 
 
-def pgbench(programs: Path, server: servers.Server, connections: int, seconds: int) -> float:
+def pgbench(
+    programs: Path, server: servers.Server, connections: int, seconds: int, *more: str
+) -> float:
     (server.folder / "insert.sql").write_text(INSERT)
     options: servers.Command = [
         "-n",
@@ -40,9 +43,16 @@ def pgbench(programs: Path, server: servers.Server, connections: int, seconds: i
         "postgres",
     ]
     report = subprocess.check_output(
-        servers.pinned(servers.CLIENT_CPU, [*command, "postgres"]), text=True
+        servers.pinned(servers.CLIENT_CPU, [*command, *more, "postgres"]), text=True
     )
     return float(re.findall(r"^tps = ([\d.]+)", report, re.M)[0])
+
+
+def lone_latency(programs: Path, server: servers.Server, seconds: int) -> float:
+    """The median on one connection, in milliseconds."""
+    pgbench(programs, server, 1, seconds, "--log", f"--log-prefix={server.folder}/times")
+    [log] = server.folder.glob("times.*")
+    return median(int(line.split()[2]) for line in log.read_text().splitlines()) / 1000
 
 
 def measure_round(figures: Figures, seconds: int) -> None:
@@ -53,8 +63,8 @@ def measure_round(figures: Figures, seconds: int) -> None:
         with start() as server:
             many = servers.bench(server, "http-small", seconds, *options)
             one = servers.bench(server, "http-small", seconds, "--connections", 1, *options)
-        figures.add("One-row writes, rows/s", name, many["rows_per_second"])
-        figures.add("One-row writes, p99 in ms", name, many["latency_ms"]["p99"])
+        figures.add("One-row HTTP writes, rows/s", name, many["rows_per_second"])
+        figures.add("One-row HTTP writes, p99 in ms", name, many["latency_ms"]["p99"])
         figures.add("One connection, p50 in ms", name, one["latency_ms"]["p50"])
     if not (programs := servers.postgres_programs()):
         print("PostgreSQL is not installed (Debian's package: postgresql), so it is left out.")
@@ -73,4 +83,9 @@ def measure_round(figures: Figures, seconds: int) -> None:
         subprocess.run([*psql, "-c", TABLE], check=True)
         for connections in (32, 64):
             rate = pgbench(programs, server, connections, seconds)
-            figures.add("One-row writes, rows/s", f"PostgreSQL, {connections} connections", rate)
+            figures.add(
+                "One-row HTTP writes, rows/s", f"PostgreSQL, {connections} connections", rate
+            )
+        figures.add(
+            "One connection, p50 in ms", "PostgreSQL", lone_latency(programs, server, seconds)
+        )

@@ -224,5 +224,4 @@ def measure(figures: Figures, minutes: int) -> None:
             figures.add(f"Rows of {table}, all as acknowledged", "Millrace", len(writer.result()))
         figures.add("Kills", "Millrace", kills)
         if grown:
-            figures.print()
             raise RuntimeError(f"grown: {', '.join(grown)}")

@@ -1,7 +1,6 @@
 import importlib.util
 import os
 import resource
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from clusters import Cluster
 from harness import Node, require
 from primary import SET_UPS, Primary
 from replicas import Pair
+from servers import make_identity
 from stack import ETCD, WEED, Etcd, ObjectStore, safe_environment
 
 
@@ -68,12 +68,7 @@ def pair(primary, node):
 
 @pytest.fixture(scope="session")
 def identity(tmp_path_factory):
-    """The files of a key, and of its certificate for 127.0.0.1."""
-    key, certificate = (tmp_path_factory.mktemp("tls") / name for name in ["key", "certificate"])
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=server"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    return key, certificate
+    return make_identity(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture(scope="session")

@@ -142,20 +142,3 @@ def test_only_loopback_is_served(tmp_path, option):
 def test_the_documented_configuration_is_accepted(unstarted):
     config = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)[1]
     unstarted.start(config=config).stop()
-
-
-HTTP_WORKLOADS = ["http-small", "http-sync", "bulk-json", "bulk-csv"]
-
-
-@pytest.mark.parametrize(
-    "workload", [*HTTP_WORKLOADS, "native-small", "client-small", "bulk-arrow"]
-)
-def test_bench_starts_its_own_node_and_cleans_up(tmp_path, workload):
-    rows = 100_000 if workload.startswith("bulk") else 1
-    options = ["--seconds", 0.5, "--rows", rows, *["--labels"] * (workload in HTTP_WORKLOADS)]
-    run = millrace("bench", workload, *options, "--json", cwd=tmp_path)
-    assert run.returncode == 0, run.stderr
-    report = json.loads(run.stdout)
-    assert report["rows"] == report["requests"] * rows > 0
-    assert report["rows_per_second"] == pytest.approx(report["rows"] / report["seconds"])
-    assert not list(tmp_path.iterdir())

@@ -65,9 +65,9 @@ def test_memory_stays_within_the_budget_under_more_load_than_fits(unstarted):
     overloaded = 0
     for workload, connections, rows in [("http-small", 250, 3000), ("bulk-json", 6, 300_000)]:
         options = ["--connections", connections, "--rows", rows, "--seconds", 3, "--json"]
-        run = millrace("bench", workload, "--url", node.url, *options)
+        run = millrace("bench", workload, "--url", node.url, "--closed-loop", *options)
         assert run.returncode == 0, run.stderr
-        overloaded += json.loads(run.stdout)["requests_overloaded"]
+        overloaded += json.loads(run.stdout)["runs"][0]["requests_overloaded"]
     assert overloaded > 0
     assert node.peak_memory_mib() < 200
 

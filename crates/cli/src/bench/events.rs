@@ -1,8 +1,9 @@
 //! The reference row: 151 bytes as JSON and 81 as CSV, from 100,000 users on a million URLs.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{Int64Array, RecordBatch};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use millrace_decode::{Decoder, Format, Options};
@@ -15,6 +16,8 @@ const COUNTRIES: [&str; 12] =
     ["US", "CN", "IN", "BR", "DE", "JP", "GB", "FR", "ID", "MX", "NG", "KR"];
 const STATUSES: [u16; 10] = [200, 200, 200, 200, 200, 200, 200, 304, 404, 500];
 const EVENTS_PER_SECOND: u64 = 100;
+/// A uniform draw to this power is below 0.01 a third of the time.
+const SKEW: i32 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -73,5 +76,40 @@ impl Events {
             }?;
         }
         Ok(body)
+    }
+}
+
+/// Batches of events whose ids are drawn at random.
+pub struct Upserts {
+    events: RecordBatch,
+    random: fastrand::Rng,
+    is_skewed: bool,
+    /// By key.
+    is_drawn: Vec<bool>,
+    batches: u64,
+}
+
+impl Upserts {
+    pub fn new(rows: u64, keys: usize, is_skewed: bool) -> anyhow::Result<Self> {
+        let (events, random) = (Events::new().batch(rows)?, fastrand::Rng::with_seed(1));
+        Ok(Self { events, random, is_skewed, is_drawn: vec![false; keys], batches: 0 })
+    }
+
+    /// Each has one new key, so that the table's size tells whether it has come.
+    pub fn next_batch(&mut self) -> anyhow::Result<RecordBatch> {
+        self.batches += 1;
+        let drawn = (1..self.events.num_rows()).map(|_| {
+            let share = self.random.f64().powi(if self.is_skewed { SKEW } else { 1 });
+            let key = (share * self.is_drawn.len() as f64) as usize;
+            self.is_drawn[key] = true;
+            key as i64
+        });
+        let mut columns = self.events.columns().to_vec();
+        columns[0] = Arc::new(Int64Array::from_iter_values(drawn.chain([-(self.batches as i64)])));
+        Ok(RecordBatch::try_new(self.events.schema(), columns)?)
+    }
+
+    pub fn distinct_keys(&self) -> u64 {
+        self.is_drawn.iter().filter(|is_drawn| **is_drawn).count() as u64 + self.batches
     }
 }

@@ -1,73 +1,56 @@
-//! `millrace bench`: drives a node in a closed loop, then checks that its table has every row.
+//! `millrace bench`: drives a node at rising rates, and checks that its tables have every row.
 
+mod drive;
 mod events;
 mod http;
 mod library;
 mod native;
+mod plots;
+mod report;
 mod sockets;
+mod workload;
 
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, ensure};
-use bytes::Bytes;
-use clap::ValueEnum;
-use hdrhistogram::Histogram;
-use millrace_client::{Ack, Rows};
 use millrace_node::{Config, Node};
-use rustix::thread::{CpuSet, sched_setaffinity};
-use serde::Serialize;
+use rustix::thread::{CpuSet, sched_setaffinity, set_current_timer_slack};
 
-use self::events::{Events, Syntax};
+use self::drive::{Pace, drive};
+use self::events::Events;
+use self::report::{Report, Run};
+use self::workload::Workload;
 use crate::client::{Access, Client};
 use crate::grid::say;
 
-/// Small requests cycle through bodies with this many rows in all, more than any batch holds.
-const DISTINCT_ROWS: u64 = 200_000;
+/// Of the closed loop's rate.
+const SHARES: [f64; 8] = [0.1, 0.25, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5];
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Workload {
-    /// One JSON row per request, answered when durable (async merge commit)
-    HttpSmall,
-    /// One JSON row per request, answered when visible (sync merge commit)
-    HttpSync,
-    /// One JSON row per native write, pipelined, each answered when durable
-    NativeSmall,
-    /// The same through millrace-client, which needs more of a CPU
-    ClientSmall,
-    /// Large JSON Lines bodies, answered when visible
-    BulkJson,
-    /// Large CSV bodies, answered when visible
-    BulkCsv,
-    /// Large Arrow batches as native writes, answered when visible
-    BulkArrow,
-}
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    #[command(flatten)]
     workload: Workload,
     /// The node to drive [default: one started for the run, in a folder below this one]
-    #[arg(long, env = "MILLRACE_URL")]
+    #[arg(long, env = "MILLRACE_URL", hide_env_values = true)]
     url: Option<String>,
     #[command(flatten)]
     access: Access,
-    /// How long to go on starting requests
-    #[arg(long, default_value_t = 10.0, value_name = "N")]
-    seconds: f64,
-    /// Connections [default: 256 for http workloads, 1 for bulk, else 16]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    connections: Option<u32>,
-    /// Native writes in flight on each connection [default: 8 for bulk-arrow, else 64]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pipeline: Option<u32>,
-    /// Rows per request [default: 2000000 for bulk-json and bulk-csv, 250000 for bulk-arrow, else 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000_000))]
-    rows: Option<u64>,
-    /// Gives each HTTP request a label of its own
-    #[arg(long)]
-    labels: bool,
+    /// The length of each run
+    #[arg(long, default_value = "5", value_name = "N", value_parser = run_length)]
+    seconds: Duration,
+    /// The rows a second to offer, a run for each [default: 0.1 to 1.5 times a closed loop's]
+    #[arg(long, value_name = "N,…", value_delimiter = ',')]
+    rates: Vec<NonZeroU64>,
+    /// Makes only one run, where each request waits for an answer to another
+    #[arg(long, conflicts_with = "rates")]
+    closed_loop: bool,
+    /// The folder for the reports [default: ./WORKLOAD-report, or none with --closed-loop]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// Prints JSON
     #[arg(long)]
     json: bool,
@@ -79,177 +62,48 @@ pub struct Arguments {
     requests_only: bool,
 }
 
-#[derive(Serialize)]
-struct Report {
-    workload: Workload,
-    connections: usize,
-    seconds: f64,
-    requests: u64,
-    requests_overloaded: u64,
-    rows: u64,
-    rows_per_second: f64,
-    latency_ms: Latencies,
-}
-
-#[derive(Serialize)]
-struct Latencies {
-    p50: f64,
-    p90: f64,
-    p99: f64,
-    p999: f64,
-    max: f64,
-}
-
-struct Tally {
-    acknowledged: u64,
-    overloaded: u64,
-    elapsed: Duration,
-    /// Of acknowledged requests, in nanoseconds.
-    latencies: Histogram<u64>,
-}
-
-impl Tally {
-    fn new() -> anyhow::Result<Self> {
-        Ok(Self {
-            acknowledged: 0,
-            overloaded: 0,
-            elapsed: Duration::ZERO,
-            latencies: Histogram::new(3)?,
-        })
-    }
-}
-
-impl Arguments {
-    fn syntax(&self) -> Syntax {
-        if self.workload == Workload::BulkCsv { Syntax::Csv } else { Syntax::Json }
-    }
-
-    fn rows_per_request(&self) -> u64 {
-        self.rows.unwrap_or(match self.workload {
-            Workload::BulkJson | Workload::BulkCsv => 2_000_000,
-            Workload::BulkArrow => 250_000,
-            _ => 1,
-        })
-    }
-
-    fn connections(&self) -> usize {
-        self.connections.unwrap_or(match self.workload {
-            Workload::HttpSmall | Workload::HttpSync => 256,
-            Workload::NativeSmall | Workload::ClientSmall => 16,
-            _ => 1,
-        }) as usize
-    }
-
-    /// As many requests as hold `DISTINCT_ROWS`.
-    fn requests<T>(
-        &self,
-        make: impl Fn(&mut Events, u64) -> anyhow::Result<T>,
-    ) -> anyhow::Result<Vec<T>> {
-        let (mut events, rows) = (Events::new(), self.rows_per_request());
-        (0..DISTINCT_ROWS.div_ceil(rows)).map(|_| make(&mut events, rows)).collect()
-    }
-
-    fn drive(&self, client: &Client, database: &str) -> anyhow::Result<Tally> {
-        let duration = Duration::try_from_secs_f64(self.seconds).context("--seconds")?;
-        let headers = match self.workload {
-            Workload::HttpSmall => {
-                "format: json\r\nenable_merge_commit: true\r\nmerge_commit_async: true"
-            }
-            Workload::HttpSync => "format: json\r\nenable_merge_commit: true",
-            Workload::BulkJson => "format: json",
-            Workload::BulkCsv => "column_separator: ,",
-            Workload::NativeSmall | Workload::ClientSmall | Workload::BulkArrow => {
-                return self.drive_native(client, database, duration);
-            }
-        };
-        ensure!(self.pipeline.is_none(), "--pipeline is for native workloads");
-        let authority = client.authority();
-        let plan = http::Plan {
-            head: format!(
-                "PUT /api/{database}/events/_stream_load HTTP/1.1\r\nHost: {authority}\r\n\
-                 Authorization: {}\r\n{headers}\r\n",
-                client.authorization
-            ),
-            bodies: self.requests(|events, rows| Ok(events.body(self.syntax(), rows)?))?,
-            label_prefix: self.labels.then(|| "bench-".into()),
-            connections: self.connections(),
-            duration,
-        };
-        http::drive(authority, &plan)
-    }
-
-    fn drive_native(
-        &self,
-        client: &Client,
-        database: &str,
-        duration: Duration,
-    ) -> anyhow::Result<Tally> {
-        ensure!(
-            !self.labels,
-            "--labels is for HTTP workloads: a native write has a sequence number"
-        );
-        let is_bulk = self.workload == Workload::BulkArrow;
-        let plan = native::Plan {
-            options: client.options.clone(),
-            table: format!("{database}.events"),
-            connections: self.connections(),
-            pipeline: self.pipeline.unwrap_or(if is_bulk { 8 } else { 64 }) as usize,
-            duration,
-        };
-        let port =
-            client.status()?.native_address.context("the node has no native listener")?.port();
-        let host = client.authority().rsplit_once(':').map_or(client.authority(), |(host, _)| host);
-        let address = format!("{host}:{port}");
-        if is_bulk {
-            let writes = self.requests(|events, rows| Ok(Rows::arrow(&events.batch(rows)?)?))?;
-            return library::drive(&address, &plan, &writes, Ack::Visible);
-        }
-        // In one buffer, or fetching each would cost more than sending it.
-        let bodies = self.requests(|events, rows| Ok(events.body(Syntax::Json, rows)?))?;
-        let mut all = Bytes::from(bodies.concat());
-        let bodies: Vec<_> = bodies.iter().map(|body| all.split_to(body.len())).collect();
-        if self.workload == Workload::NativeSmall {
-            return native::drive(&address, &plan, &bodies);
-        }
-        let writes = bodies.into_iter().map(Rows::json_lines).collect::<Result<Vec<_>, _>>()?;
-        library::drive(&address, &plan, &writes, Ack::Durable)
-    }
+fn run_length(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give from 0.001 to 86400 seconds")
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let workload = &arguments.workload;
+    workload.check()?;
+    let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());
     if let Some(path) = &arguments.save_body {
-        ensure!(arguments.workload != Workload::BulkArrow, "--save-body is for text workloads");
-        let body = Events::new().body(arguments.syntax(), arguments.rows_per_request())?;
-        return std::fs::write(path, body)
-            .with_context(|| format!("cannot write {}", path.display()));
+        let body = workload.body(&mut Events::new())?;
+        return std::fs::write(path, body).with_context(|| cannot_write(path));
+    }
+    let default_folder =
+        || (!arguments.closed_loop).then(|| format!("{}-report", workload.name()).into());
+    let folder = arguments.out.clone().or_else(default_folder);
+    if let Some(folder) = &folder {
+        std::fs::create_dir_all(folder).with_context(|| cannot_write(folder))?;
     }
     crate::process::raise_limits();
-    let report = match &arguments.url {
-        Some(url) => measure(arguments, &Client::new(url, &arguments.access)?)?,
-        None => measure_own_node(arguments)?,
+    let report = Report {
+        workload: workload.name(),
+        connections: workload.connections(),
+        pipeline: workload.pipeline(),
+        rows_per_request: workload.rows_per_request(),
+        runs: match &arguments.url {
+            Some(url) => measure(arguments, &Client::new(url, &arguments.access)?)?,
+            None => measure_own_node(arguments)?,
+        },
     };
-    if arguments.json {
-        return say(serde_json::to_string(&report)?);
+    if let Some(folder) = &folder {
+        report.save(folder).with_context(|| cannot_write(folder))?;
     }
-    let Report {
-        connections,
-        seconds,
-        requests,
-        requests_overloaded,
-        rows_per_second,
-        latency_ms,
-        ..
-    } = report;
-    let Latencies { p50, p90, p99, p999, max } = latency_ms;
-    say(format_args!(
-        "{rows_per_second:.0} rows/s: {requests} requests in {seconds:.1} s on {connections} connections, \
-         {requests_overloaded} more refused as overload\n\
-         latency in ms: p50 {p50:.3}, p90 {p90:.3}, p99 {p99:.3}, p99.9 {p999:.3}, max {max:.3}"
-    ))
+    match folder {
+        _ if arguments.json => say(serde_json::to_string(&report)?),
+        Some(folder) => say(format_args!("See {}", folder.join("report.html").display())),
+        None => Ok(()),
+    }
 }
 
 /// The client keeps the last CPU to itself, if there is more than one.
-fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Report> {
+fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Vec<Run>> {
     let confine_to = |cpus: &[usize]| {
         let mut set = CpuSet::new();
         cpus.iter().for_each(|&cpu| set.set(cpu));
@@ -264,62 +118,68 @@ fn measure_own_node(arguments: &Arguments) -> anyhow::Result<Report> {
     confine_to(&cpus[..(cpus.len() - 1).max(1)])?;
     let node = Node::start(&config)?;
     confine_to(&cpus[cpus.len() - 1..])?;
-    let report = measure(
-        arguments,
-        &Client::new(&node.http_address().context("no HTTP")?.to_string(), &arguments.access)?,
-    );
+    let url = node.http_address().context("no HTTP")?.to_string();
+    let runs = measure(arguments, &Client::new(&url, &arguments.access)?);
     node.stop()?;
-    report
+    runs
 }
 
-fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Report> {
+/// In a database of its own, which it drops.
+fn measure(arguments: &Arguments, client: &Client) -> anyhow::Result<Vec<Run>> {
     let database = format!("millrace_bench_{:08x}", fastrand::u32(..));
-    let rows_per_request = arguments.rows_per_request();
-    let tally = if arguments.requests_only {
-        arguments.drive(client, &database)?
-    } else {
-        client.sql(
-            &format!(
-                "CREATE DATABASE {database}; CREATE TABLE {database}.events ({})",
-                events::COLUMNS
-            ),
-            None,
-        )?;
-        let checked = arguments.drive(client, &database).and_then(|tally| {
-            await_rows(client, &format!("{database}.events"), tally.acknowledged * rows_per_request)
-                .map(|()| tally)
-        });
-        let dropped = client.sql(&format!("DROP DATABASE {database}"), None);
-        checked.and_then(|tally| dropped.map(|_| tally))?
-    };
-    let Tally { acknowledged, overloaded, elapsed, latencies } = tally;
-    let [p50, p90, p99, p999, max] =
-        [0.5, 0.9, 0.99, 0.999, 1.0].map(|at| latencies.value_at_quantile(at) as f64 / 1e6);
-    let (rows, seconds) = (acknowledged * rows_per_request, elapsed.as_secs_f64());
-    Ok(Report {
-        workload: arguments.workload,
-        connections: arguments.connections(),
-        seconds,
-        requests: acknowledged,
-        requests_overloaded: overloaded,
-        rows,
-        rows_per_second: rows as f64 / seconds,
-        latency_ms: Latencies { p50, p90, p99, p999, max },
-    })
+    if arguments.requests_only {
+        return make_runs(arguments, client, &database);
+    }
+    client.sql(&format!("CREATE DATABASE {database}"), None)?;
+    let created = arguments.workload.create_tables(client, &database);
+    let runs = created.and_then(|()| make_runs(arguments, client, &database));
+    let dropped = client.sql(&format!("DROP DATABASE {database}"), None);
+    runs.and_then(|runs| dropped.map(|_| runs))
 }
 
-fn await_rows(client: &Client, table: &str, acknowledged: u64) -> anyhow::Result<()> {
+fn make_runs(arguments: &Arguments, client: &Client, database: &str) -> anyhow::Result<Vec<Run>> {
+    let Arguments { workload, rates, .. } = arguments;
+    let mut driver = workload.connect(client, database)?;
+    // Or each request would start up to 50 µs late.
+    set_current_timer_slack(NonZeroU64::new(1))?;
+    let mut offers: VecDeque<_> = rates.iter().map(|rate| Some(rate.get() as f64)).collect();
+    offers.extend(rates.is_empty().then_some(None));
+    let show = |line| if arguments.json { Ok(()) } else { say(line) };
+    show(report::heading_line())?;
+    let (rows_per_request, mut rows, mut runs) = (workload.rows_per_request(), 0, Vec::new());
+    while let Some(offer) = offers.pop_front() {
+        let pace = Pace {
+            requests_per_second: offer.map(|rate| rate / rows_per_request as f64),
+            duration: arguments.seconds,
+            connections: workload.connections(),
+            pipeline: workload.pipeline(),
+        };
+        let (began, tally) = (SystemTime::now(), drive(&mut *driver, pace)?);
+        rows = driver.distinct_keys().unwrap_or(rows + tally.acknowledged * rows_per_request);
+        let until_visible = (!arguments.requests_only).then(|| await_rows(client, database, rows));
+        let run = Run::new((offer, rows_per_request), began, tally, until_visible.transpose()?);
+        show(run.line())?;
+        if offer.is_none() && !arguments.closed_loop {
+            offers.extend(SHARES.map(|share| Some((share * run.rows_per_second).ceil())));
+        }
+        runs.push(run);
+    }
+    Ok(runs)
+}
+
+/// Returns how long they took to show.
+fn await_rows(client: &Client, database: &str, expected: u64) -> anyhow::Result<Duration> {
     let started = Instant::now();
     loop {
         let tables = client.status()?.coordinator.tables;
-        let visible =
-            tables.iter().find(|each| each.name == table).context("the table is gone")?.rows;
-        if visible >= acknowledged || started.elapsed() > PUBLISH_TIMEOUT {
+        let ours = tables.iter().filter(|table| table.name.starts_with(database));
+        let visible: u64 = ours.map(|table| table.rows).sum();
+        if visible >= expected || started.elapsed() > PUBLISH_TIMEOUT {
             ensure!(
-                visible == acknowledged,
-                "{acknowledged} rows were acknowledged, but the table has {visible}"
+                visible == expected,
+                "{expected} rows were acknowledged, but the tables have {visible}"
             );
-            return Ok(());
+            return Ok(started.elapsed());
         }
         std::thread::sleep(Duration::from_millis(20));
     }
