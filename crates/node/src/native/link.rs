@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use futures_lite::future::{block_on, poll_once, zip};
+use futures_lite::future::zip;
 use futures_lite::{AsyncRead, AsyncWrite};
 use millrace_protocol::{Encoder, Message, Sum};
 
@@ -137,8 +137,7 @@ impl Link {
     }
 
     fn shut_down(&self, how: Shutdown) {
-        // It is a plain system call, and so is ready at the first poll.
-        let _ = block_on(poll_once(self.stream.borrow().socket().shutdown(how)));
+        let _ = self.stream.borrow().socket().shutdown(how);
     }
 
     pub fn is_broken(&self) -> bool {

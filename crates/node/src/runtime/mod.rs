@@ -5,8 +5,11 @@ pub(crate) mod clock;
 pub(crate) mod condition;
 mod latch;
 pub(crate) mod mailbox;
+mod readiness;
 pub(crate) mod socket;
 mod tasks;
+#[cfg_attr(test, allow(unused))]
+mod tcp;
 pub(crate) mod threads;
 mod timer;
 pub(crate) mod turns;
@@ -34,7 +37,7 @@ pub(crate) async fn within<T>(limit: Duration, future: impl Future<Output = T>) 
 /// For long work: once its time slice is over, lets other tasks run, and those that they wake.
 /// With a single yield, each link in a small write's chain of tasks would wait a whole slice.
 pub(crate) async fn give_way() {
-    const CHAIN_LENGTH: usize = 4;
+    const CHAIN_LENGTH: usize = 5;
     if is_slice_over() {
         for _ in 0..=CHAIN_LENGTH {
             futures_lite::future::yield_now().await;

@@ -1,16 +1,15 @@
 //! What the node takes from glommio, apart from executors. The simulator has each of these too.
 
 use std::io;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub(crate) use futures_lite::future::block_on;
 use glommio::io::{DmaFile, OpenOptions};
-pub(crate) use glommio::net::TcpStream;
 pub(crate) use glommio::yield_if_needed;
 use rustix::fs::OFlags;
 
 pub(crate) use super::tasks::spawn;
+pub(crate) use super::tcp::{TcpStream, adopt, connect};
 pub(crate) use super::timer::sleep;
 
 /// A connection that belongs to no executor yet.
@@ -22,16 +21,6 @@ pub(crate) fn take_over(socket: std::net::TcpStream) -> Accepted {
 
 pub(crate) fn is_slice_over() -> bool {
     glommio::executor().need_preempt()
-}
-
-/// Hands a socket to this thread's executor.
-pub(crate) fn adopt(stream: Accepted) -> TcpStream {
-    TcpStream::from(socket2::Socket::from(stream))
-}
-
-pub(crate) async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
-    Ok(stream.set_nodelay(true).map(|()| stream)?)
 }
 
 /// A file that is written past the page cache.

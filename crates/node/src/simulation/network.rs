@@ -123,7 +123,7 @@ impl TcpStream {
         unreachable!("none listens on all addresses")
     }
 
-    pub async fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         lock(&self.0.outbound).close();
         if how == Shutdown::Both {
             let mut inbound = lock(&self.0.inbound);
