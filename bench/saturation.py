@@ -122,7 +122,7 @@ def spread_over(shards: int, seconds: int) -> dict[str, float]:
                 time.sleep(0.5)
         if client.returncode:
             raise RuntimeError("the table did not have what was acknowledged")
-        pushes = sum(shard["pushes"] for shard in servers.status(server)["shards"])
+        pushes = sum(shard["txn_state_pushes"] for shard in servers.status(server)["shards"])
         time.sleep(2)
         before = servers.cpu_seconds(server)
         time.sleep(seconds)

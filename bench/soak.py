@@ -21,8 +21,8 @@ from figures import Figures
 from primary import PASSWORD, Primary
 from stack import Service, free_ports, listens
 
-# Short, so that clean-up and expiry reach their steady state early in the run.
-SETTINGS = "upkeep.retention_seconds = 30\nlabels.retention_seconds = 120\n"
+# Small, so that the log, clean-up and expiry reach their steady state early in the run.
+SETTINGS = "upkeep.retention_seconds = 30\nlabels.retention_seconds = 120\nlog.segment_mib = 4\n"
 KEYS, ROWS_PER_LOAD, WRITES_IN_FLIGHT = 200_000, 50, 100
 SECONDS_BETWEEN_KILLS = 2, 30
 GROWTH_MAX = 1.2

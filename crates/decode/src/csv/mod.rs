@@ -8,6 +8,7 @@ use self::reader::{Dialect, Reader, Stop, Text};
 use crate::error::{Fault, excerpt};
 use crate::plan::{Binder, Binding, Plan, unfed_columns};
 use crate::rows::{Origin, Rows};
+use crate::simd::with_best_instructions;
 use crate::{CsvOptions, DecodeError};
 
 const NULL: &[u8] = b"\\N";
@@ -80,12 +81,19 @@ impl CsvParser {
         rows: &mut Rows,
     ) -> Result<usize, DecodeError> {
         if self.dialect.is_simple && !self.layout.options.decimal_comma {
-            self.parse_records::<true>(input, is_last, rows)
+            with_best_instructions(
+                #[inline(always)]
+                || self.parse_records::<true>(input, is_last, rows),
+            )
         } else {
-            self.parse_records::<false>(input, is_last, rows)
+            with_best_instructions(
+                #[inline(always)]
+                || self.parse_records::<false>(input, is_last, rows),
+            )
         }
     }
 
+    #[inline(always)]
     fn parse_records<const SIMPLE: bool>(
         &mut self,
         input: &[u8],

@@ -16,6 +16,7 @@ use self::scanner::{DEPTH_MAX, Expected, Scanned, Scanner, Stop};
 use crate::error::{Fault, excerpt};
 use crate::plan::Plan;
 use crate::rows::{Origin, Rows};
+use crate::simd::with_best_instructions;
 use crate::{DecodeError, JsonOptions};
 
 /// Turns positions into line numbers, reading each byte once and only when asked.
@@ -72,13 +73,26 @@ impl JsonParser {
         is_last: bool,
         rows: &mut Rows,
     ) -> Result<usize, DecodeError> {
+        with_best_instructions(
+            #[inline(always)]
+            || self.parse_records(input, is_last, rows),
+        )
+    }
+
+    #[inline(always)]
+    fn parse_records(
+        &mut self,
+        input: &[u8],
+        is_last: bool,
+        rows: &mut Rows,
+    ) -> Result<usize, DecodeError> {
         self.lines.counted = 0;
         let mut scanner = Scanner { input, position: 0 };
         let mut taken = 0;
         while !rows.is_step_over() {
             let next = scanner.peek();
             taken = scanner.position;
-            match next.and_then(|first| self.advance(first, &mut scanner, rows)) {
+            match self.advance(next, &mut scanner, rows) {
                 Ok(()) => {}
                 Err(Stop::NeedsMore) if !is_last || taken == input.len() => break,
                 Err(stop) => match self.survive(stop, &scanner, taken, is_last, rows)? {
@@ -100,8 +114,13 @@ impl JsonParser {
 
     /// Takes one record, or one token around records. `first` is its first byte.
     #[inline(always)]
-    fn advance(&mut self, first: u8, scanner: &mut Scanner<'_>, rows: &mut Rows) -> Scanned<()> {
-        let found = self.envelope.step(first, scanner)?;
+    fn advance(
+        &mut self,
+        first: Scanned<u8>,
+        scanner: &mut Scanner<'_>,
+        rows: &mut Rows,
+    ) -> Scanned<()> {
+        let found = self.envelope.step(first?, scanner)?;
         let start = scanner.position;
         let outcome = match found {
             Found::Structure => return Ok(()),

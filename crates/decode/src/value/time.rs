@@ -150,9 +150,11 @@ impl Written {
 
     #[inline(always)]
     fn parse(text: &[u8], date_order: Option<DateOrder>) -> Option<Self> {
-        let (parts, rest) = usual_parts(text)
-            .filter(|(_, rest)| !rest.ends_with(b"M"))
-            .or_else(|| any_parts(text.trim_ascii(), date_order))?;
+        // With `or_else`, the parts would go through memory.
+        let (parts, rest) = match usual_parts(text) {
+            Some((parts, rest)) if !rest.ends_with(b"M") => (parts, rest),
+            _ => any_parts(text.trim_ascii(), date_order)?,
+        };
         let [year, month, day, hour @ ..24, minute @ ..60, second @ ..60] = parts else {
             return None;
         };
