@@ -51,8 +51,8 @@ def measure_formats(figures: Figures, options: Options) -> None:
 
 
 def measure_commits(figures: Figures, options: Options) -> None:
-    for is_keyed in (False, True):
-        longevity.measure(figures, options.commits, is_keyed)
+    for kind in filter(lambda name: options.only in name, ["append", "keyed"]):
+        longevity.measure(figures, options.commits, kind == "keyed")
 
 
 def measure_replicas(figures: Figures, options: Options) -> None:
@@ -66,9 +66,8 @@ def measure_traffic(figures: Figures, options: Options) -> None:
 
 
 def measure_goals(figures: Figures, options: Options) -> None:
-    for name in "small", "native", "bulk":
+    for name in "small", "native", "bulk", "upserts":
         PARTS[name](figures, options)
-    keyed.measure_upserts(figures, options.rounds)
     replica.measure(figures, "mysql", options.rounds, options.seconds)
 
 
@@ -81,7 +80,8 @@ PARTS: dict[str, Part] = {
     "saturation": lambda to, given: saturation.measure_sweeps(to, given.seconds, given.only),
     "traffic": measure_traffic,
     "scaling": in_rounds(saturation.measure_scaling),
-    "upserts": lambda to, given: keyed.measure_growth(to, given.rounds),
+    "upserts": lambda to, given: keyed.measure_upserts(to, given.rounds),
+    "growth": lambda to, given: keyed.measure_growth(to, given.rounds),
     "keys": lambda to, given: keyed.measure_start(to, given.rounds),
     "commits": measure_commits,
     "replica": measure_replicas,

@@ -143,8 +143,7 @@ def measure_upserts(figures: Figures, rounds: int) -> None:
 
 
 def measure_growth(figures: Figures, rounds: int) -> None:
-    """With ten times the keys too."""
-    measure_upserts(figures, rounds)
+    """With ten times the keys."""
     with servers.scratch() as folder:
         events = shapes.narrow(folder, 2_000_000)
     for _ in range(rounds):

@@ -21,6 +21,7 @@ const NOTICES_PER_BATCH: usize = 8;
 
 pub(crate) struct ShardTable {
     pub id: TableId,
+    /// This shard's own copy, or every request would contend for one reference count.
     definition: RefCell<Arc<Table>>,
     pub(super) batch: RefCell<OpenBatch>,
     pub(super) interval: Cell<Duration>,
@@ -140,7 +141,7 @@ impl Tables {
                     interval: self.interval_of(&definition).into(),
                     last_cut: Cell::new(Stamp::ZERO),
                     idle_decoders: RefCell::default(),
-                    definition: definition.clone().into(),
+                    definition: Arc::new(Table::clone(&definition)).into(),
                 });
                 by_tag.insert(table.id.tag(), table.clone());
                 let name = &definition.spec.name;
@@ -150,8 +151,10 @@ impl Tables {
                 let table = by_tag.get(&definition.id.tag())?;
                 table.idle_decoders.take();
                 table.interval.set(self.interval_of(&definition));
-                let (before, name) =
-                    (table.definition.replace(definition.clone()), &definition.spec.name);
+                let (before, name) = (
+                    table.definition.replace(Table::clone(&definition).into()),
+                    &definition.spec.name,
+                );
                 let tables = &mut databases.get_mut(&name.database)?.tables;
                 tables.remove(&before.spec.name.table);
                 tables.insert(name.table.clone(), table.clone());
