@@ -50,9 +50,14 @@ def agreed_rows(path):
     """The rows as a sorted list of tuples, on which all three readers must agree."""
     # ClickHouse gives wall-clock times a zone.
     on_the_wall = pl.selectors.datetime().dt.replace_time_zone(None)
-    frames = (reader(path).with_columns(on_the_wall) for reader in READERS)
-    first, *others = (sorted(frame.rows(), key=repr) for frame in frames)
-    assert all(other == first for other in others)
+
+    def read(reader):
+        return sorted(reader(path).with_columns(on_the_wall).rows(), key=repr)
+
+    first, *others = map(read, READERS)
+    if any(other != first for other in others):
+        assert read(READERS[0]) != first, "they differ, although the table has not changed"
+        return agreed_rows(path)
     return first
 
 
