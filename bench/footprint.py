@@ -83,6 +83,7 @@ def measure_restart(figures: Figures, seconds: int) -> None:
                     raise RuntimeError("a client has ended early")
                 os.kill(server.pid, signal.SIGKILL)
                 for client in clients:
+                    client.kill()
                     client.wait()
             started = time.perf_counter()
             with servers.millrace_in(folder, settling_seconds=0) as server:
