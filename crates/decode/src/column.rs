@@ -1,7 +1,9 @@
 //! One column under construction, laid out as Arrow will want it.
 
-use arrow_array::{Array, ArrayRef, make_array};
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, StringArray, make_array};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType};
 use millrace_schema::ColumnType;
@@ -138,7 +140,7 @@ impl ColumnBuilder {
         } else if self.is_integer {
             self.push_integer(number::integer(text), text, rules)
         } else if let ColumnType::Double = self.column_type {
-            self.push(number::float(text), f64::to_le_bytes, text, rules)
+            self.push(number::double(text), f64::to_le_bytes, text, rules)
         } else if let ColumnType::DateTime = self.column_type {
             self.push(time::datetime(text, rules), i64::to_le_bytes, text, rules)
         } else {
@@ -259,6 +261,12 @@ impl ColumnBuilder {
             children.push(child.finish()?.into_data());
         }
         match &data_type {
+            // Its own checks are quicker than the general ones below.
+            DataType::Utf8 => {
+                let offsets = OffsetBuffer::new(buffers.remove(0).into());
+                let nulls = validity.map(|bits| BooleanBuffer::new(bits, 0, rows).into());
+                return Ok(Arc::new(StringArray::try_new(offsets, Buffer::from_vec(data), nulls)?));
+            }
             DataType::Boolean => {
                 buffers.push(BooleanBuffer::collect_bool(rows, |row| data[row] != 0).into_inner())
             }

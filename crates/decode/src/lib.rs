@@ -20,6 +20,7 @@ mod options;
 mod plan;
 mod predicate;
 mod rows;
+mod run;
 mod simd;
 #[cfg(test)]
 mod tests;

@@ -157,6 +157,10 @@ impl Rows {
         rows
     }
 
+    pub fn rows_left_in_step(&self) -> usize {
+        self.step_end.saturating_sub(self.columns.rows)
+    }
+
     #[inline(always)]
     pub fn is_step_over(&self) -> bool {
         self.columns.rows >= self.step_end || self.bad_rows.len() >= STEP_BAD_ROWS
@@ -242,6 +246,19 @@ impl Rows {
                 self.reject(*fault, line, input[span].into());
             }
         }
+    }
+
+    /// Ends so many rows whose columns are all set, and forgets any further values. Returns their
+    /// number, or 0 if one is bad: then all are forgotten.
+    pub fn end_rows(&mut self, count: usize) -> usize {
+        let end = self.columns.rows + count;
+        self.columns.builders.iter_mut().for_each(|builder| builder.truncate(end));
+        if self.check_next(count).is_err() {
+            self.undo();
+            return 0;
+        }
+        self.columns.rows = end;
+        count
     }
 
     /// Forgets the values of the current row.

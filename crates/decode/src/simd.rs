@@ -23,6 +23,36 @@ fn splat(byte: u8) -> i8x16 {
     i8x16::splat(byte.cast_signed())
 }
 
+/// A text to expect, whose start is compared in one step.
+pub(crate) struct Literal {
+    text: Box<[u8]>,
+    head: i8x16,
+    head_mask: u32,
+}
+
+impl Literal {
+    pub fn new(text: &[u8]) -> Self {
+        let (mut head, length) = ([0; LANES], text.len().min(LANES));
+        head[..length].copy_from_slice(&text[..length]);
+        Self { text: text.into(), head: lanes(&head), head_mask: (1 << length) - 1 }
+    }
+
+    /// No input has this one.
+    pub fn unmatched() -> Self {
+        Self { head_mask: u32::MAX, ..Self::new(b"") }
+    }
+
+    /// Where it ends, if it stands at `start`. In the input's last few bytes it is not found.
+    #[inline(always)]
+    pub fn end_at(&self, input: &[u8], start: usize) -> Option<usize> {
+        let rest = input.get(start..)?;
+        let equal = lanes(rest.first_chunk()?).simd_eq(self.head).to_bitmask();
+        let is_there = !equal & self.head_mask == 0
+            && (self.text.len() <= LANES || rest.starts_with(&self.text));
+        is_there.then_some(start + self.text.len())
+    }
+}
+
 /// The first position from `start` that ends a run of plain JSON string content: a quote, a
 /// backslash, a control character or a byte outside ASCII. The input's length if there is none.
 #[inline(always)]
@@ -61,26 +91,62 @@ pub(crate) fn digits_end(input: &[u8], start: usize) -> usize {
     position + input[position..].iter().take_while(|byte| byte.is_ascii_digit()).count()
 }
 
-/// The value of one to eight digits. A loop over them would mispredict its end on most numbers.
+/// One to eight bytes, the first lowest.
 #[inline(always)]
-pub(crate) fn eight_digits(digits: &[u8]) -> Option<i64> {
-    let count = digits.len();
-    // Overlapping loads put each digit in its byte, whatever the count.
-    let word = match digits.first_chunk().zip(digits.last_chunk()) {
+fn short_word(bytes: &[u8]) -> u64 {
+    let count = bytes.len();
+    // Overlapping loads put each byte in its place, whatever the count.
+    match bytes.first_chunk().zip(bytes.last_chunk()) {
         Some((&first, &last)) => {
             u64::from(u32::from_le_bytes(first))
                 | u64::from(u32::from_le_bytes(last)) << (8 * (count - 4))
         }
-        None => [0, count / 2, count - 1]
-            .iter()
-            .fold(0, |word, &at| word | u64::from(digits[at]) << (8 * at)),
-    };
+        None => {
+            let placed = |at: usize| u64::from(bytes[at]) << (8 * at);
+            placed(0) | placed(count / 2) | placed(count - 1)
+        }
+    }
+}
+
+/// The value of the first one to eight bytes of `word`, if they are digits.
+#[inline(always)]
+fn value_of_digits(word: u64, count: usize) -> Option<i64> {
     let padded = word << (8 * (8 - count)) | ZEROS >> 8 >> (8 * (count - 1));
     // Neighbours merge into numbers of two digits, then four, then eight.
     let pairs = (padded & 0x0f0f_0f0f_0f0f_0f0f).wrapping_mul(10 << 8 | 1) >> 8;
     let quads = (pairs & 0x00ff_00ff_00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
     let value = (quads & 0x0000_ffff_0000_ffff).wrapping_mul(10_000 << 32 | 1) >> 32;
     (non_digits(padded) == 0).then_some(value as i64)
+}
+
+/// The value of one to eight digits. A loop over them would mispredict its end on most numbers.
+#[inline(always)]
+pub(crate) fn eight_digits(digits: &[u8]) -> Option<i64> {
+    value_of_digits(short_word(digits), digits.len())
+}
+
+/// Of one to eight bytes that are digits and at most one point, after the first: the value of the
+/// digits, and how many follow the point.
+#[inline(always)]
+pub(crate) fn eight_digits_with_point(text: &[u8]) -> Option<(i64, usize)> {
+    let word = short_word(text);
+    let point = non_digits(word).trailing_zeros() as usize / 8;
+    let has_point = (point > 0) & (word.unbounded_shr(8 * point as u32) as u8 == b'.');
+    let before_point = !u64::MAX.unbounded_shl(8 * point as u32);
+    let joined = word & before_point | (word >> 8) & !before_point;
+    let count = text.len() - usize::from(has_point);
+    // Without a point, a byte that was dropped leaves a zero among the digits, which fails them.
+    Some((value_of_digits(joined, count)?, count - point))
+}
+
+/// Matches eight bytes to a pattern in which `0` is any digit. Byte i of the result is the number
+/// that the digits at i and i + 1 spell.
+#[inline(always)]
+pub(crate) fn digit_pairs(text: &[u8; 8], pattern: &[u8; 8]) -> Option<[u8; 8]> {
+    let headroom = u64::from_le_bytes(pattern.map(|byte| if byte == b'0' { 0x76 } else { 0x7f }));
+    let digits = u64::from_le_bytes(*text) ^ u64::from_le_bytes(*pattern);
+    let fits = (digits.wrapping_add(headroom) | digits) & 0x8080_8080_8080_8080 == 0;
+    fits.then(|| (digits * 10 + (digits >> 8)).to_le_bytes())
 }
 
 /// The positions of four bytes in an input, in order.
@@ -94,10 +160,11 @@ pub(crate) struct Marks<'a> {
 }
 
 impl<'a> Marks<'a> {
-    pub fn new(input: &'a [u8], wanted: [u8; 4]) -> Self {
+    #[inline(always)]
+    pub fn new(input: &'a [u8], start: usize, wanted: [u8; 4]) -> Self {
         let mut marks =
             Self { input, wanted: wanted.map(splat), block_start: 0, mask: 0, ascii_from: 0 };
-        marks.seek(0);
+        marks.seek(start);
         marks
     }
 

@@ -1,13 +1,16 @@
 //! Delimited text. By Stream Load's rules, a character is special only if a header says so.
 
+mod plain;
 mod reader;
 
 use millrace_schema::ColumnType;
 
+use self::plain::PlainRecords;
 use self::reader::{Dialect, Reader, Stop, Text};
 use crate::error::{Fault, excerpt};
 use crate::plan::{Binder, Binding, Plan, unfed_columns};
 use crate::rows::{Origin, Rows};
+use crate::run::Run;
 use crate::simd::with_best_instructions;
 use crate::{CsvOptions, DecodeError};
 
@@ -33,6 +36,7 @@ pub(crate) struct CsvParser {
     binder: Option<Binder>,
     next: Next,
     line: u64,
+    run: Run,
 }
 
 /// What the fields of a record mean.
@@ -58,6 +62,7 @@ impl CsvParser {
             binder: (options.has_names && !plan.has_named_fields).then(|| Binder::new(plan)),
             next: Next::Data,
             line: 1,
+            run: Run::default(),
         })
     }
 
@@ -100,7 +105,7 @@ impl CsvParser {
         is_last: bool,
         rows: &mut Rows,
     ) -> Result<usize, DecodeError> {
-        let Self { dialect, layout, binder, next, line } = self;
+        let Self { dialect, layout, binder, next, line, run } = self;
         let mut reader = Reader::new(dialect, input, is_last);
         while reader.position < input.len() && !rows.is_step_over() {
             let start = reader.position;
@@ -132,6 +137,11 @@ impl CsvParser {
                 }
             }
             *line += 1 + std::mem::take(&mut reader.inner_lines);
+            if SIMPLE && *next == Next::Data && run.is_due(input, reader.position, rows) {
+                let mut position = reader.position;
+                *line += layout.read_run(run, dialect, input, &mut position, rows) as u64;
+                reader.skip_to(position);
+            }
         }
         Ok(reader.position)
     }
@@ -187,6 +197,43 @@ impl Layout {
         record.is_empty() || (self.options.skip_empty_rows && record.iter().all(is_filler))
     }
 
+    /// Takes records of one line each for as long as they are plain. Returns how many.
+    fn read_run(
+        &self,
+        run: &mut Run,
+        dialect: &Dialect,
+        input: &[u8],
+        position: &mut usize,
+        rows: &mut Rows,
+    ) -> usize {
+        let column = |binding: &Binding| match *binding {
+            Binding::Column(column) => Some(Some(column)),
+            Binding::Dropped => Some(None),
+            Binding::Blank => None,
+        };
+        let columns: Vec<_> =
+            self.bindings.iter().map(column).collect::<Option<_>>().unwrap_or_default();
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                let Some(mut records) = PlainRecords::new(dialect, input, *position) else {
+                    return 0;
+                };
+                run.take(
+                    input,
+                    position,
+                    &columns,
+                    rows,
+                    #[inline(always)]
+                    |start, cells, _| {
+                        let (end, next) = records.split(start, cells, &self.options)?;
+                        (!self.is_blank(&input[start..end], dialect)).then_some(next)
+                    },
+                )
+            },
+        )
+    }
+
     /// Reads a record into `rows`. Returns its end, and its first fault.
     #[inline(always)]
     fn record<const SIMPLE: bool>(
@@ -240,10 +287,7 @@ impl Layout {
         column: usize,
         rows: &mut Rows,
     ) -> Outcome {
-        // Two quotes are an empty string even where an empty field is NULL.
-        let is_null_value =
-            |null: &Vec<u8>| null == if null.is_empty() { field.written } else { field.bytes };
-        if field.written == NULL || self.options.null_value.as_ref().is_some_and(is_null_value) {
+        if spells_null(&self.options, field.written, field.bytes) {
             rows.push_null(column)
         } else if !field.is_ascii && simdutf8::basic::from_utf8(field.bytes).is_err() {
             Err(rows.fault(column, Some(field.bytes), NOT_UTF8))
@@ -253,6 +297,14 @@ impl Layout {
             rows.push_text(column, field.bytes)
         }
     }
+}
+
+/// Of a field as it is `written`, and its text.
+#[inline(always)]
+fn spells_null(options: &CsvOptions, written: &[u8], text: &[u8]) -> bool {
+    // Two quotes are an empty string even where an empty field is NULL.
+    let is_null_value = |null: &Vec<u8>| null == if null.is_empty() { written } else { text };
+    written == NULL || options.null_value.as_ref().is_some_and(is_null_value)
 }
 
 fn push_with_decimal_comma(text: &[u8], column: usize, rows: &mut Rows) -> Outcome {

@@ -16,13 +16,13 @@ pub(super) enum Stop {
 /// The characters that give the text its structure.
 pub(super) struct Dialect {
     pub separator: Vec<u8>,
-    delimiter: Vec<u8>,
-    enclose: Option<u8>,
+    pub delimiter: Vec<u8>,
+    pub enclose: Option<u8>,
     escape: Option<u8>,
     trim_space: bool,
     trim_double_quotes: bool,
     /// CR and CR LF end a record too.
-    takes_any_line_end: bool,
+    pub takes_any_line_end: bool,
     /// The line feed is only the default, so a carriage return before it is probably no data.
     suspects_crlf: bool,
     /// Each delimiter is one byte, and nothing is escaped or trimmed.
@@ -98,6 +98,7 @@ impl<'a> Reader<'a> {
         let other_line_end = if dialect.takes_any_line_end { b'\r' } else { delimiter };
         let marks = Marks::new(
             input,
+            0,
             [separator, delimiter, other_line_end, dialect.escape.unwrap_or(separator)],
         );
         Self { dialect, input, is_last, marks, unquoted: Vec::new(), position: 0, inner_lines: 0 }
@@ -129,6 +130,11 @@ impl<'a> Reader<'a> {
         };
         let is_ascii = plain.is_some() && self.marks.is_ascii_from(start);
         Ok(Text { bytes, written, is_ascii, record_end: ends_record.then_some(end) })
+    }
+
+    pub fn skip_to(&mut self, record_start: usize) {
+        self.position = record_start;
+        self.marks.skip_to(record_start);
     }
 
     fn skip_spaces(&self, from: usize) -> usize {

@@ -57,6 +57,15 @@ impl Envelope {
         self.frames.is_empty()
     }
 
+    /// After a record: whether a comma comes before the next. `None` if more than that may.
+    #[inline(always)]
+    pub fn separates_by_commas(&self) -> Option<bool> {
+        match self.frames.last() {
+            Some(frame) => (frame.items == Items::Records).then_some(true),
+            None => self.root.is_none().then_some(false),
+        }
+    }
+
     /// `first` is the next byte. After an error or [`Found::Record`], nothing has changed that
     /// would spoil taking the step again from the same place.
     #[inline(always)]

@@ -4,11 +4,11 @@ use foldhash::HashMap;
 
 use super::scanner::{Scanned, Scanner};
 use crate::plan::Field;
+use crate::simd::Literal;
 
 /// Spellings kept beyond one per field. Past that, a key is looked up each time it comes.
 const SPARE_SPELLINGS: usize = 1024;
 const SPELLING_LENGTH_MAX: usize = 2048;
-const WORD: usize = size_of::<u128>();
 /// Stands before each record's first key.
 pub(super) const START: usize = 0;
 /// Stands for the last key that there was no room to keep.
@@ -32,40 +32,13 @@ pub(super) struct Spelling {
     pub name: Box<[u8]>,
     pub target: Target,
     /// The key as it stood in the text, with its quotes and colon.
-    written: Box<[u8]>,
-    /// The start of `written`, to compare in one step.
-    head: u128,
-    head_mask: u128,
+    written: Literal,
     follower: usize,
 }
 
 impl Spelling {
-    fn new(name: &[u8], written: &[u8], target: Target) -> Self {
-        let (mut head, mut head_mask) = ([0; WORD], [0; WORD]);
-        let length = written.len().min(WORD);
-        head[..length].copy_from_slice(&written[..length]);
-        head_mask[..length].fill(0xff);
-        let (head, head_mask) = (u128::from_le_bytes(head), u128::from_le_bytes(head_mask));
-        Self {
-            name: name.into(),
-            target,
-            written: written.into(),
-            head,
-            head_mask,
-            follower: START,
-        }
-    }
-
-    /// No text starts with this one.
-    fn unmatched(name: &[u8], target: Target) -> Self {
-        Self { head: 1, ..Self::new(name, b"", target) }
-    }
-
-    #[inline(always)]
-    fn starts(&self, text: &[u8]) -> bool {
-        text.first_chunk()
-            .is_some_and(|&head| u128::from_le_bytes(head) & self.head_mask == self.head)
-            && (self.written.len() <= WORD || text.starts_with(&self.written))
+    fn new(name: &[u8], written: Literal, target: Target) -> Self {
+        Self { name: name.into(), target, written, follower: START }
     }
 }
 
@@ -85,7 +58,9 @@ impl Keys {
         let extra = keeps_unknown.then(|| (EXTRA.to_owned(), Target::Extra));
         Self {
             fields: fields.iter().map(entry).chain(extra).collect(),
-            spellings: [START, UNKEPT].map(|_| Spelling::unmatched(b"", Target::Unknown)).into(),
+            spellings: [START, UNKEPT]
+                .map(|_| Spelling::new(b"", Literal::unmatched(), Target::Unknown))
+                .into(),
             by_written: HashMap::default(),
             unescaped: Vec::new(),
         }
@@ -114,9 +89,9 @@ impl Keys {
     pub fn read(&mut self, scanner: &mut Scanner<'_>, previous: usize) -> Scanned<usize> {
         scanner.peek()?;
         let expected = self.spellings[previous].follower;
-        let spelling = &self.spellings[expected];
-        if spelling.starts(&scanner.input[scanner.position..]) {
-            scanner.position += spelling.written.len();
+        if let Some(end) = self.spellings[expected].written.end_at(scanner.input, scanner.position)
+        {
+            scanner.position = end;
             return Ok(expected);
         }
         let found = self.look_up(scanner)?;
@@ -136,11 +111,11 @@ impl Keys {
         if self.spellings.len() > self.fields.len() + SPARE_SPELLINGS
             || written.len() > SPELLING_LENGTH_MAX
         {
-            self.spellings[UNKEPT] = Spelling::unmatched(name, target);
+            self.spellings[UNKEPT] = Spelling::new(name, Literal::unmatched(), target);
             return Ok(UNKEPT);
         }
         self.by_written.insert(written.into(), self.spellings.len());
-        self.spellings.push(Spelling::new(name, written, target));
+        self.spellings.push(Spelling::new(name, Literal::new(written), target));
         Ok(self.spellings.len() - 1)
     }
 

@@ -5,6 +5,7 @@ mod keys;
 mod path;
 mod record;
 pub(crate) mod scanner;
+mod shape;
 
 use millrace_schema::TableSpec;
 
@@ -138,6 +139,11 @@ impl JsonParser {
             line: self.lines.at(input, start),
             span: start..position,
         });
+        if let Some(has_commas) = self.envelope.separates_by_commas()
+            && self.records.is_run_due(scanner, rows)
+        {
+            scanner.position = self.records.read_run(*scanner, has_commas, rows);
+        }
         Ok(())
     }
 

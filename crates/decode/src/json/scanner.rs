@@ -1,5 +1,7 @@
 //! JSON's tokens (RFC 8259), read in place.
 
+use std::ops::Range;
+
 use crate::simd::{digits_end, json_run_end};
 
 /// Objects and arrays may nest this deep, the record included.
@@ -198,11 +200,16 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     pub fn number(&mut self) -> Scanned<&'a [u8]> {
         let start = self.position;
-        self.position += usize::from(self.byte()? == b'-');
-        if self.byte()? == b'0' {
-            self.position += 1;
+        // As an arm of its own, the usual case need not wait for the sign to know its position.
+        if let b'1'..=b'9' = self.byte()? {
+            self.position = digits_end(self.input, start + 1);
         } else {
-            self.digits()?;
+            self.position += usize::from(self.byte()? == b'-');
+            if self.byte()? == b'0' {
+                self.position += 1;
+            } else {
+                self.digits()?;
+            }
         }
         if self.byte()? == b'.' {
             self.position += 1;
@@ -237,6 +244,19 @@ impl<'a> Scanner<'a> {
             _ => return Err(Stop::Expected(Expected::Value)),
         }
         Ok(word)
+    }
+
+    /// Takes the number, or the ASCII string without escapes, that starts here, and returns where
+    /// its text is. After `None` the position means nothing.
+    #[inline(always)]
+    pub fn plain_value(&mut self) -> Option<Range<usize>> {
+        let start = self.position;
+        if self.byte().ok()? != b'"' {
+            return self.number().ok().map(|_| start..self.position);
+        }
+        let end = json_run_end(self.input, start + 1);
+        self.position = end + 1;
+        (self.input.get(end) == Some(&b'"')).then_some(start + 1..end)
     }
 
     /// Takes a record's value. Returns a string's own text, anything else as JSON, `None` for null.

@@ -4,6 +4,7 @@ mod csv;
 mod expressions;
 mod json;
 mod keyed;
+mod runs;
 mod typed;
 mod values;
 

@@ -1,13 +1,17 @@
 //! Numbers and booleans.
 
 use super::{Parsed, inexact, narrow, unfit};
-use crate::simd::eight_digits;
+use crate::simd::{eight_digits, eight_digits_with_point};
 
 pub(crate) const OUT_OF_RANGE: &str = "out of range";
 pub(crate) const NOT_A_NUMBER: &str = "not a number";
 
 #[inline(always)]
 pub(crate) fn integer(text: &[u8]) -> Parsed<i64> {
+    let unsigned = if let 1..=8 = text.len() { eight_digits(text) } else { None };
+    if let Some(value) = unsigned {
+        return Ok(value);
+    }
     match short_integer(text) {
         Some(value) => Ok(value),
         None => any_integer(text),
@@ -98,8 +102,22 @@ impl Scaled {
     }
 }
 
-/// The nearest float. NaN and infinity are refused, as StarRocks has neither.
+/// As [`float`], and quicker for short numbers.
 #[inline(always)]
+pub(crate) fn double(text: &[u8]) -> Parsed<f64> {
+    const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    if (1..=8).contains(&digits.len())
+        && let Some((value, scale)) = eight_digits_with_point(digits)
+    {
+        // Both are exact, so their quotient is the nearest float.
+        let value = value as f64 / POWERS[scale];
+        return Ok(if digits.len() < text.len() { -value } else { value });
+    }
+    float(text)
+}
+
+/// The nearest float. NaN and infinity are refused, as StarRocks has neither.
 pub(crate) fn float<F: fast_float2::FastFloat + Into<f64> + Copy>(text: &[u8]) -> Parsed<F> {
     match fast_float2::parse::<F, _>(text.trim_ascii()) {
         Ok(value) if value.into().is_normal() => Ok(value),

@@ -8,12 +8,15 @@ use jiff::{SignedDuration, Timestamp};
 use super::number::OUT_OF_RANGE;
 use super::{Parsed, Rules, inexact, narrow, unfit};
 use crate::DateOrder;
+use crate::simd::digit_pairs;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 /// The years 0000 to 9999.
 pub(crate) const MICROS_RANGE: std::ops::Range<i64> =
     -719_528 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+/// Of `YYYY-MM-DD HH:MM:SS`.
+pub(crate) const USUAL_LENGTH: usize = 19;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const NOT_A_TIME: &str = "not a valid date in the form YYYY-MM-DD[ HH:MM:SS]";
 const NO_ORDER: &str = "the day or the month may come first; set date_order to dmy or mdy";
@@ -158,7 +161,9 @@ impl Written {
         let [year, month, day, hour @ ..24, minute @ ..60, second @ ..60] = parts else {
             return None;
         };
-        Date::new(year as i16, month as i8, day as i8).ok()?;
+        if !matches!((year, month, day), (..10_000, 1..=12, 1..=28)) {
+            Date::new(year as i16, month as i8, day as i8).ok()?;
+        }
         let seconds = days_from_epoch(year, month, day) * 86_400
             + i64::from(hour * 3600 + minute * 60 + second);
         let mut written =
@@ -217,36 +222,13 @@ type Parts<'a> = ([u32; 6], &'a [u8]);
 /// The one spelling that nearly all data has, read without a loop.
 #[inline(always)]
 fn usual_parts(text: &[u8]) -> Option<Parts<'_>> {
-    let (head, rest) = text.split_first_chunk::<19>()?;
-    let &[
-        y0,
-        y1,
-        y2,
-        y3,
-        b'-',
-        m0,
-        m1,
-        b'-',
-        d0,
-        d1,
-        b' ' | b'T',
-        h0,
-        h1,
-        b':',
-        i0,
-        i1,
-        b':',
-        s0,
-        s1,
-    ] = head
-    else {
-        return None;
-    };
-    let all = [y0, y1, y2, y3, m0, m1, d0, d1, h0, h1, i0, i1, s0, s1]
-        .map(|byte| byte.wrapping_sub(b'0'));
-    let pair = |at: usize| u32::from(all[at]) * 10 + u32::from(all[at + 1]);
-    let parts = [pair(0) * 100 + pair(2), pair(4), pair(6), pair(8), pair(10), pair(12)];
-    all.iter().fold(true, |valid, &digit| valid & (digit <= 9)).then_some((parts, rest))
+    let (head, rest) = text.split_first_chunk::<USUAL_LENGTH>()?;
+    let [century, _, year, _, _, month, ..] = digit_pairs(head.first_chunk()?, b"0000-00-")?;
+    let [.., day, _] = digit_pairs(head[2..].first_chunk()?, b"00-00-00")?;
+    let [hour, _, _, minute, _, _, second, _] = digit_pairs(head.last_chunk()?, b"00:00:00")?;
+    let year = u32::from(century) * 100 + u32::from(year);
+    let parts = [year, month.into(), day.into(), hour.into(), minute.into(), second.into()];
+    matches!(head[10], b' ' | b'T').then_some((parts, rest))
 }
 
 fn any_parts(mut text: &[u8], date_order: Option<DateOrder>) -> Option<Parts<'_>> {

@@ -138,6 +138,7 @@ impl StringChunk {
         let common = least.iter().zip(greatest).take_while(|(left, right)| left == right).count();
         let OpenPage { prefix_lengths, suffix_lengths, suffixes, .. } = &mut self.page;
         let mut prefix = 0;
+        suffixes.reserve(values.text_size());
         for row in values.present_rows() {
             let text = values.text(row);
             suffix_lengths.push((text.bytes.len() - prefix) as i32);
