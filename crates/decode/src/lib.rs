@@ -41,6 +41,7 @@ pub use options::{CsvOptions, DateOrder, Format, JsonOptions, Options};
 pub use plan::{header_key, unnamed_column};
 pub use predicate::Predicate;
 pub use rows::check_defaults;
+pub use simd::with_best_instructions;
 pub use typed::{ArrowStream, Cells, ParquetBatches, TypedBatch, parquet_reader};
 pub use upgrade::{Upgrade, without_views};
 pub use value::hexadecimal;

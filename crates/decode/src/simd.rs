@@ -9,7 +9,7 @@ const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 /// Runs `work`, and all that is inlined into it, as compiled for the best instructions that this
 /// CPU has.
 #[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub(crate) fn with_best_instructions<T, F: FnOnce() -> T>(work: F) -> T {
+pub fn with_best_instructions<T, F: FnOnce() -> T>(work: F) -> T {
     work()
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, SchemaRef};
+use arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -14,7 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 
 use crate::encoding::writer_properties;
-use crate::strings::{PageCompressor, StringChunk};
+use crate::pages::{Chunk, ChunkWriter, PageCompressor, writer_for};
 use crate::{FileStats, TableError};
 
 /// A row group is held in memory until it is complete. It is closed when it has grown by this.
@@ -35,8 +35,8 @@ pub struct Step {
 
 /// Encodes one of a row group's leaf columns.
 enum Leaf {
-    Strings(Box<StringChunk>),
-    Other(Box<ArrowColumnWriter>),
+    Own(Box<dyn ChunkWriter>),
+    Library(Box<ArrowColumnWriter>),
 }
 
 /// Output in pieces of a page's size, which can reuse the memory of the pages that they replace.
@@ -151,17 +151,12 @@ impl FileEncoder {
         for (field, values) in
             self.schema.fields()[columns.clone()].iter().zip(&batch.columns()[columns.clone()])
         {
-            if let Some(Leaf::Strings(chunk)) =
-                leaves.next_if(|leaf| matches!(leaf, Leaf::Strings(_)))
-            {
-                match values.as_string_view_opt() {
-                    Some(views) => chunk.write(views, &mut self.compressor)?,
-                    None => chunk.write(values.as_string::<i32>(), &mut self.compressor)?,
-                }
+            if let Some(Leaf::Own(chunk)) = leaves.next_if(|leaf| matches!(leaf, Leaf::Own(_))) {
+                chunk.write(values, &mut self.compressor)?;
                 continue;
             }
             for values in compute_leaves(field, values)? {
-                let Some(Leaf::Other(writer)) = leaves.next() else {
+                let Some(Leaf::Library(writer)) = leaves.next() else {
                     unreachable!("each leaf has a writer")
                 };
                 writer.write(&values)?;
@@ -191,8 +186,8 @@ impl FileEncoder {
 
     fn memory_size(&self) -> usize {
         let size = |leaf: &Leaf| match leaf {
-            Leaf::Strings(chunk) => chunk.memory_size(),
-            Leaf::Other(writer) => writer.memory_size(),
+            Leaf::Own(chunk) => chunk.memory_size(),
+            Leaf::Library(writer) => writer.memory_size(),
         };
         self.leaves.iter().map(size).sum()
     }
@@ -203,11 +198,11 @@ impl FileEncoder {
         let leaf = |(index, writer)| {
             let column = columns.column(index);
             let field = self.schema.field(columns.get_column_root_idx(index));
-            if !matches!(field.data_type(), DataType::Utf8 | DataType::Utf8View) {
-                return Leaf::Other(Box::new(writer));
-            }
+            let Some(new_writer) = writer_for(field.data_type()) else {
+                return Leaf::Library(Box::new(writer));
+            };
             let uses_dictionary = self.file.properties().dictionary_enabled(column.path());
-            Leaf::Strings(StringChunk::new(column, index, uses_dictionary).into())
+            Leaf::Own(new_writer(Chunk::new(column, index), uses_dictionary))
         };
         self.leaves = writers.into_iter().enumerate().map(leaf).collect();
         (self.rows, self.empty_memory) = (0, self.memory_size());
@@ -218,11 +213,11 @@ impl FileEncoder {
         let mut group = self.file.next_row_group()?;
         for leaf in self.leaves.drain(..) {
             match leaf {
-                Leaf::Strings(chunk) => {
+                Leaf::Own(chunk) => {
                     let (bytes, description) = chunk.finish(&mut self.compressor)?;
                     group.append_column(&bytes, description)?;
                 }
-                Leaf::Other(writer) => writer.close()?.append_to_row_group(&mut group)?,
+                Leaf::Library(writer) => writer.close()?.append_to_row_group(&mut group)?,
             }
         }
         group.close().map(drop)

@@ -14,6 +14,8 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use crate::pages::writer_for;
+
 const SAMPLE_ROWS: usize = 4096;
 /// Small enough to stay in the core's cache from encoding to compression, and to keep each pause
 /// of the shard short.
@@ -35,23 +37,23 @@ pub(crate) fn writer_properties(sample: &RecordBatch) -> WriterProperties {
         .set_write_batch_size(4096);
     let sample = sample.slice(0, sample.num_rows().min(SAMPLE_ROWS));
     for (field, values) in sample.schema_ref().fields().iter().zip(sample.columns()) {
-        if let Some(encoding) = encoding_without_dictionary(values) {
-            let path = ColumnPath::new(vec![field.name().clone()]);
+        let (path, encoding) =
+            (ColumnPath::new(vec![field.name().clone()]), encoding_without_dictionary(values));
+        let compression = match encoding {
+            // The library would set up a compressor for it in vain.
+            _ if writer_for(field.data_type()).is_some() => Compression::UNCOMPRESSED,
+            // Plain numbers repeat only a few bytes at a time, which is where zstd is slowest.
+            Some(Encoding::PLAIN) => Compression::SNAPPY,
+            _ => Compression::ZSTD(zstd_level()),
+        };
+        properties = properties.set_column_compression(path.clone(), compression);
+        if let Some(encoding) = encoding {
             properties = properties
-                .set_column_compression(path.clone(), compression_of(encoding))
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path, encoding);
         }
     }
     properties.build()
-}
-
-/// Plain numbers repeat only a few bytes at a time, which is where zstd is slowest.
-fn compression_of(encoding: Encoding) -> Compression {
-    match encoding {
-        Encoding::PLAIN => Compression::SNAPPY,
-        _ => Compression::ZSTD(zstd_level()),
-    }
 }
 
 /// The encoding for values that a dictionary would not suit.

@@ -13,12 +13,12 @@ mod folder;
 mod keys;
 mod merge;
 mod mutation;
+mod pages;
 mod parallel;
 mod partition;
 mod reader;
 mod sites;
 mod stats;
-mod strings;
 mod table;
 #[cfg(test)]
 mod tests;

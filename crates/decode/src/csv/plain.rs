@@ -38,6 +38,7 @@ impl<'a> PlainRecords<'a> {
         options: &CsvOptions,
     ) -> Option<(usize, usize)> {
         let (input, mut start, mut ending) = (self.input, record_start, self.separator);
+        let has_null_value = options.null_value.is_some();
         for cell in cells {
             if ending != self.separator {
                 return None;
@@ -51,7 +52,7 @@ impl<'a> PlainRecords<'a> {
                 end = self.marks.next().filter(|&end| is_whole_field && end == text.end + 1)?;
                 ending = input[end];
             }
-            let is_null = (options.null_value.is_some() || input[start] == b'\\')
+            let is_null = (has_null_value || input[start] == b'\\')
                 && spells_null(options, &input[start..end], &input[text.clone()]);
             *cell = if is_null { Cell::NULL } else { Cell::at(text) };
             start = end + 1;

@@ -1,36 +1,45 @@
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, Int64Array, StringArray, StringViewArray, TimestampMicrosecondArray};
+use arrow_array::types::Int64Type;
+use arrow_array::{
+    ArrayRef, Float64Array, Int32Array, Int64Array, StringArray, StringViewArray,
+    TimestampMicrosecondArray,
+};
+use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use serde_json::json;
 
 use super::*;
 
-fn encode(columns: Vec<(&str, ArrayRef)>) -> (Vec<u8>, FileStats) {
-    let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let mut encoder = FileEncoder::new(&batch).unwrap();
-    let head: Vec<_> =
-        FileEncoder::steps(&batch).flat_map(|step| encoder.write(&step).unwrap()).collect();
+/// What the library reads back, and the statistics.
+fn encode(batches: &[RecordBatch]) -> (Vec<RecordBatch>, serde_json::Value) {
+    let mut encoder = FileEncoder::new(&batches[0]).unwrap();
+    let steps = batches.iter().flat_map(FileEncoder::steps);
+    let head: Vec<_> = steps.flat_map(|step| encoder.write(&step).unwrap()).collect();
     let (tail, stats) = encoder.finish().unwrap();
-    ([head, tail].concat().concat(), stats)
+    let file = Bytes::from([head, tail].concat().concat());
+    let read = ParquetRecordBatchReader::try_new(file, 1024).unwrap().map(Result::unwrap);
+    (read.collect(), serde_json::to_value(stats).unwrap())
 }
 
 #[test]
 fn bounds_are_rounded_outward_or_left_out() {
     let last_micro = 253_402_300_799_999_999;
-    let (_, stats) = encode(vec![
+    let columns: [(_, ArrayRef); _] = [
         ("at", Arc::new(TimestampMicrosecondArray::from(vec![-1, 1_000_001]))),
         ("end", Arc::new(TimestampMicrosecondArray::from(vec![0, last_micro]))),
         ("text", Arc::new(StringArray::from(vec!["a".to_owned(), "b".repeat(100)]))),
         ("none", Arc::new(Int64Array::from(vec![None, None]))),
-    ]);
+        ("nan", Arc::new(Float64Array::from(vec![1.0, f64::NAN]))),
+    ];
+    let (_, stats) = encode(&[RecordBatch::try_from_iter(columns).unwrap()]);
     let expected = json!({
         "numRecords": 2,
         "minValues": { "at": "1969-12-31T23:59:59.999", "text": "a" },
         "maxValues": { "at": "1970-01-01T00:00:01.001", "text": "b".repeat(63) + "c" },
-        "nullCount": { "at": 0, "end": 0, "text": 0, "none": 2 },
+        "nullCount": { "at": 0, "end": 0, "text": 0, "none": 2, "nan": 0 },
     });
-    assert_eq!(serde_json::to_value(stats).unwrap(), expected);
+    assert_eq!(stats, expected);
 }
 
 #[test]
@@ -61,20 +70,11 @@ fn strings_of_any_shape_read_back_through_the_library() {
             .iter()
             .map(|each| if random.bool() { as_views(each) } else { each.clone() })
             .collect();
-        let (mut encoder, mut bytes) = (FileEncoder::new(&mixed[0]).unwrap(), Vec::new());
-        mixed
-            .iter()
-            .flat_map(FileEncoder::steps)
-            .for_each(|step| bytes.extend(encoder.write(&step).unwrap()));
-        let (rest, stats) = encoder.finish().unwrap();
-        let file = Bytes::from([bytes, rest].concat().concat());
-        let read: Vec<_> =
-            ParquetRecordBatchReader::try_new(file, 1024).unwrap().map(Result::unwrap).collect();
+        let (read, stats) = encode(&mixed);
         let [written, read] = [&batches, &read].map(|all| {
             all.iter().flat_map(|each| each.column(0).as_string::<i32>()).collect::<Vec<_>>()
         });
         assert!(written == read, "seed {seed}");
-        let stats = serde_json::to_value(stats).unwrap();
         let bounds = stats["minValues"]["s"].as_str().zip(stats["maxValues"]["s"].as_str());
         assert!(
             written
@@ -84,5 +84,44 @@ fn strings_of_any_shape_read_back_through_the_library() {
             "seed {seed}"
         );
         assert_eq!(stats["nullCount"]["s"], written.iter().filter(|text| text.is_none()).count());
+    }
+}
+
+#[test]
+fn numbers_of_any_width_read_back_through_the_library() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut batch = |_| {
+            // Few values, then many, so that a dictionary overflows; and steps that wrap around.
+            let (shift, null_share) = (random.u32(..64), [0, 0, 10, 100][random.usize(..4)]);
+            let mut value = |_| (random.u8(..100) >= null_share).then(|| random.i64(..) >> shift);
+            let longs: Int64Array =
+                (0..[2, 130, 258, 30_000][seed as usize % 4]).map(&mut value).collect();
+            let ints: Int32Array = longs.unary(|value| value as i32);
+            let doubles: Float64Array = longs.unary(|value| value as f64 / 7.0);
+            let columns: [(_, ArrayRef, _); _] = [
+                ("long", Arc::new(longs), true),
+                ("int", Arc::new(ints), true),
+                ("double", Arc::new(doubles), true),
+            ];
+            let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+            batch.slice(1, batch.num_rows() - 1)
+        };
+        let batches: Vec<_> = (0..8).map(&mut batch).collect();
+        let (read, stats) = encode(&batches);
+        let [written, read] =
+            [batches, read].map(|all| concat_batches(all[0].schema_ref(), &all).unwrap());
+        assert!(written.columns() == read.columns(), "seed {seed}");
+        let longs = || written["long"].as_primitive::<Int64Type>().iter().flatten();
+        let ints = || longs().map(|value| value as i32);
+        let bounds = |long: Option<i64>, int| {
+            long.map_or(
+                json!({}),
+                |long| json!({ "long": long, "int": int, "double": long as f64 / 7.0 }),
+            )
+        };
+        assert_eq!(stats["minValues"], bounds(longs().min(), ints().min()), "seed {seed}");
+        assert_eq!(stats["maxValues"], bounds(longs().max(), ints().max()), "seed {seed}");
+        assert_eq!(stats["nullCount"]["double"], written.num_rows() - longs().count());
     }
 }

@@ -13,6 +13,10 @@ pub(crate) trait Layout: Array {
     /// The length of all values together.
     fn text_size(&self) -> usize;
 
+    fn present_count(&self) -> usize {
+        self.len() - self.null_count()
+    }
+
     fn present_rows(&self) -> impl Iterator<Item = usize> {
         let nulls = self.nulls();
         (0..self.len()).filter(move |&row| nulls.is_none_or(|nulls| nulls.is_valid(row)))

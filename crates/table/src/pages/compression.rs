@@ -14,9 +14,18 @@ use crate::encoding::zstd_level;
 
 /// Looks at so few places that it finds only long repeats.
 const SKIMMING_LEVEL: i32 = -100;
-const PAGES_PER_TRIAL: usize = 16;
+const PAGES_PER_TRIAL: usize = 32;
 /// A smaller page is quick either way, and says little about the next.
 const TRIAL_SIZE_MIN: usize = 32 << 10;
+
+/// How hard to look for repeats.
+#[derive(Clone, Copy)]
+pub(super) enum Effort {
+    Search,
+    Skim,
+    /// As an occasional trial of both decides.
+    AsPays,
+}
 
 /// Shared by all columns of a file.
 pub(crate) struct PageCompressor {
@@ -46,17 +55,23 @@ impl PageCompressor {
         Ok(Self { searching, skimming, verdicts: vec![Verdict::default(); column_count] })
     }
 
-    pub fn compress_dictionary(&mut self, page: &[u8]) -> io::Result<Bytes> {
+    pub(super) fn compress_dictionary(&mut self, page: &[u8]) -> io::Result<Bytes> {
         compress(&mut self.searching, [&[], page])
     }
 
     /// The page is its integers and then its text.
-    pub fn compress_values(
+    pub(super) fn compress_values(
         &mut self,
         column: usize,
         page: [&[u8]; 2],
         rows: usize,
+        effort: Effort,
     ) -> io::Result<Bytes> {
+        match effort {
+            Effort::Search => return compress(&mut self.searching, page),
+            Effort::Skim => return compress(&mut self.skimming, page),
+            Effort::AsPays => {}
+        }
         let Verdict { skims, pages_left } = &mut self.verdicts[column];
         if *pages_left > 0 || page[0].len() + page[1].len() < TRIAL_SIZE_MIN {
             *pages_left = pages_left.saturating_sub(1);
@@ -97,7 +112,8 @@ mod tests {
         let prose: Vec<u8> = (0..2500).flat_map(|_| phrases[random.usize(..200)].clone()).collect();
         let mut compressor = PageCompressor::new(2).unwrap();
         for (column, page) in [&digits, &prose, &digits, &prose].into_iter().enumerate() {
-            let compressed = compressor.compress_values(column % 2, [&[], page], 2500).unwrap();
+            let compressed =
+                compressor.compress_values(column % 2, [&[], page], 2500, Effort::AsPays).unwrap();
             assert!(compressed.len() < page.len() / 2);
             assert_eq!(zstd::bulk::decompress(&compressed, page.len()).unwrap(), *page);
         }

@@ -61,7 +61,7 @@ impl Dictionary {
     }
 
     /// The page's bytes, and its number of values.
-    pub fn into_plain(self) -> (Vec<u8>, u32) {
-        (self.plain, self.entries.len() as u32)
+    pub fn page(&self) -> (&[u8], usize) {
+        (&self.plain, self.entries.len())
     }
 }

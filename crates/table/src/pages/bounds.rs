@@ -8,6 +8,15 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use super::layout::Layout;
 
 pub(super) const HEAD_SIZE: usize = size_of::<u128>();
+/// By a string's length. A table is quicker than a shift of 128 bits.
+static HEAD_MASKS: [u128; HEAD_SIZE + 1] = {
+    let (mut masks, mut length) = ([0; _], 1);
+    while length <= HEAD_SIZE {
+        masks[length] = u128::MAX << (8 * (HEAD_SIZE - length));
+        length += 1;
+    }
+    masks
+};
 /// Longer bounds are shortened, as the library's are.
 const BOUND_SIZE_MAX: usize = 64;
 
@@ -32,35 +41,42 @@ impl<'a> Text<'a> {
             padded[..self.onward.len()].copy_from_slice(self.onward);
             padded
         });
-        u128::from_be_bytes(bytes)
-            & !u128::MAX.unbounded_shr(8 * self.bytes.len().min(HEAD_SIZE) as u32)
+        u128::from_be_bytes(bytes) & HEAD_MASKS[self.bytes.len().min(HEAD_SIZE)]
     }
 
-    /// Appends all but its first `skipped` bytes.
+    /// Copies all but its first `skipped` bytes, and returns how many. `room` needs a head to spare.
     #[inline(always)]
-    pub fn append_from(self, skipped: usize, out: &mut Vec<u8>) {
-        let end = out.len() + self.bytes.len() - skipped;
-        match self.onward[skipped..].first_chunk::<HEAD_SIZE>() {
-            Some(chunk) if self.bytes.len() - skipped <= HEAD_SIZE => out.extend_from_slice(chunk),
-            _ => out.extend_from_slice(&self.bytes[skipped..]),
+    pub fn copy_from(self, skipped: usize, room: &mut [u8]) -> usize {
+        let length = self.bytes.len() - skipped;
+        match self.onward.get(skipped..skipped + HEAD_SIZE) {
+            Some(chunk) if length <= HEAD_SIZE => room[..HEAD_SIZE].copy_from_slice(chunk),
+            _ => room[..length].copy_from_slice(&self.bytes[skipped..]),
         }
-        out.truncate(end);
+        length
     }
 }
 
 /// The least and the greatest.
 pub(super) fn extremes(values: &impl Layout) -> Option<(&[u8], &[u8])> {
+    #[cold]
+    #[inline(never)]
+    fn widen<'a>(extremes: &mut [Text<'a>; 2], text: Text<'a>) -> [u128; 2] {
+        let [least, greatest] = extremes;
+        *least = std::cmp::min_by_key(*least, text, |each| each.bytes);
+        *greatest = std::cmp::max_by_key(*greatest, text, |each| each.bytes);
+        extremes.map(Text::head)
+    }
+
     let mut rows = values.present_rows();
-    let first = rows.next().map(|row| values.text(row)).map(|text| (text.head(), text.bytes))?;
-    let (mut least, mut greatest) = (first, first);
+    let mut extremes = [values.text(rows.next()?); 2];
+    let [mut least, mut greatest] = extremes.map(Text::head);
     for row in rows {
-        let text = values.text(row);
-        let candidate = (text.head(), text.bytes);
-        if candidate.0 <= least.0 || candidate.0 >= greatest.0 {
-            (least, greatest) = (least.min(candidate), greatest.max(candidate));
+        let head = values.text(row).head();
+        if head <= least || head >= greatest {
+            [least, greatest] = widen(&mut extremes, values.text(row));
         }
     }
-    Some((least.1, greatest.1))
+    Some((extremes[0].bytes, extremes[1].bytes))
 }
 
 /// The starts of the least and the greatest string: enough of each to tell if it was shortened.
