@@ -84,20 +84,26 @@ def measure_traffic(figures: Figures, seconds: int, only: str) -> None:
 
 
 def measure_scaling(figures: Figures, seconds: int) -> None:
-    """At one offered rate, with every CPU open to the node, so that only the shards differ."""
-    for workload, rate, options in [
-        ("bulk-json", 1_000_000, []),
-        ("native-small", 300_000, []),
-        ("http-small", 1_000_000, ["--rows", "100"]),
-        ("http-small", 20_000, []),
+    """At a fixed rate, with every CPU open to the node, so that only the shards differ."""
+    for workload, rate, connections, options in [
+        ("bulk-json", 1_000_000, 2, []),
+        ("native-small", 200_000, 16, []),
+        ("http-small", 500_000, 128, ["--rows", "100"]),
+        ("http-small", 15_000, 128, []),
     ]:
-        for name, shards in [("Millrace", 2), ("on one shard", 1)]:
+        for name, shards, loads in [
+            ("Millrace", 2, 2),
+            ("one shard with half the load", 1, 1),
+            ("one shard with all the load", 1, 2),
+        ]:
+            offer: list[str | int] = ["--rates", rate * loads, "--connections", connections * loads]
             with servers.millrace(cpu=servers.ALL_CPUS, shards=shards) as server:
                 # The first run pays for the process's memory.
-                servers.runs(server, workload, 2, "--rates", rate, *options)
+                servers.runs(server, workload, 2, *offer, *options)
                 before = servers.cpu_seconds(server)
-                servers.runs(server, workload, seconds, "--rates", rate, *options)
-                cost = 1e9 * (servers.cpu_seconds(server) - before) / (rate * seconds)
+                [run] = servers.runs(server, workload, seconds, *offer, *options)
+                rows = run["rows_per_second"] * run["seconds"]
+                cost = 1e9 * (servers.cpu_seconds(server) - before) / rows
                 title = " ".join([workload, *options])
                 figures.add(f"{title}, CPU in ns per row on two shards", name, cost)
     for name, shards in [("Millrace", 64), ("on one shard", 1)]:

@@ -1,5 +1,6 @@
 """What goes in comes out, through every outside reader."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -30,6 +31,17 @@ def test_real_flights_in_one_body(node, flights):
     assert reply["NumberLoadedRows"] == len(flights) == 336_776
     assert_all_read(path, flights)
     assert len(data_files(path)) == 1
+
+
+@pytest.mark.parametrize("shifts", [range(64), range(63, -1, -1)], ids=["steps", "dictionary"])
+def test_numbers_with_steps_of_every_width(node, shifts):
+    draw = random.Random(1)
+    longs = [draw.randrange(-(2**63), 2**63) >> shift for shift in shifts for _ in range(3000)]
+    rows = pl.DataFrame({"l": [None if draw.random() < 0.1 else each for each in longs]})
+    rows = rows.with_columns(i=pl.col("l").cast(pl.Int32, wrap_numerical=True), d=pl.col("l") / 7)
+    path = node.create("db.t", "(l BIGINT, i INT, d DOUBLE)")
+    node.must_load("db.t", rows.write_ndjson(), **JSON)
+    assert_all_read(path, rows)
 
 
 def test_real_flights_in_thousands_of_concurrent_requests(node, flights):

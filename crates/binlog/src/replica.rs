@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
+use millrace_core::lock;
 use millrace_schema::TableName;
 
 use crate::applier::{Memory, declare_stored_position, run_session};
-use crate::control::{Control, lock};
+use crate::control::Control;
 use crate::copy::{Copies, Order};
 use crate::destination::Bookmark;
 use crate::error::{Error, Result};

@@ -7,12 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::thread::JoinHandle;
 
 use futures_channel::oneshot;
-use millrace_core::{TxnId, TxnState};
+use millrace_core::{TxnId, TxnState, lock};
 use millrace_protocol::{Ack, Done, Step};
 use millrace_tls::Duplex;
 use serde::Deserialize;
 
-use crate::connection::{Connector, Dialer, connect_tcp, lock};
+use crate::connection::{Connector, Dialer, connect_tcp};
 use crate::pipeline::{Answer, Ask, Pipeline, closed};
 use crate::renewer::Renewer;
 use crate::rows::Payload;

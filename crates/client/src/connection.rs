@@ -2,10 +2,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use millrace_core::WriterId;
+use millrace_core::{WriterId, lock};
 use millrace_protocol::{Frame, Frames, Header, Message, Welcome};
 use millrace_tls::{ClientConfig, Duplex};
 use socket2::{SockRef, TcpKeepalive};
@@ -21,11 +21,6 @@ const KEEPALIVE: TcpKeepalive =
 const BUFFER_SIZE: usize = 64 << 10;
 
 pub(crate) type Connector = dyn Fn() -> Result<Duplex, Error> + Send + Sync;
-
-/// No thread panics while it holds one of the client's locks, short of running out of memory.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) fn connect_tcp(address: &str, tls: Option<Arc<ClientConfig>>) -> Result<Duplex, Error> {
     let connect = || {

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
-use millrace_core::{TxnId, TxnState};
+use millrace_core::{TxnId, TxnState, lock};
 use millrace_protocol::{Ack, Done, Encoder, Frame, Message, Step, Write};
 use millrace_tls::Duplex;
 
-use crate::connection::{Connection, Dialer, lock, send};
+use crate::connection::{Connection, Dialer, send};
 use crate::queue::{Entry, Nature, Queue};
 use crate::rows::Payload;
 use crate::{ClientOptions, Error};

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use millrace_core::TxnId;
+use millrace_core::{TxnId, lock};
 use millrace_protocol::{Encoder, Message};
 
 use crate::Error;
-use crate::connection::{Connection, Dialer, lock, send};
+use crate::connection::{Connection, Dialer, send};
 
 /// So that a lease outlasts two renewals that fail.
 const RENEWALS_PER_LEASE: u32 = 4;

@@ -3,12 +3,11 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use millrace_core::DatabaseId;
+use millrace_core::{DatabaseId, lock};
 use millrace_schema::Table;
 use serde::{Deserialize, Serialize};
 
 use crate::entries::Entries;
-use crate::runtime::lock;
 use crate::runtime::threads::Alarm;
 use crate::sink::{SinkError, Store};
 

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use millrace_core::lock;
 use millrace_machine::machine;
 
 use crate::Config;
 use crate::cluster::Role;
 use crate::runtime::blocking_pool::BlockingPool;
-use crate::runtime::{lock, within};
+use crate::runtime::within;
 use crate::status::DiskStatus;
 
 const WAIT_MAX: Duration = Duration::from_millis(200);

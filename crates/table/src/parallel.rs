@@ -1,7 +1,8 @@
 //! Work that blocks, on several threads.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use millrace_core::lock;
 use millrace_machine::machine;
 
 /// Uses this thread and others, up to `thread_count` in all and as far as they can be had. The
@@ -14,7 +15,7 @@ pub fn in_parallel<T: Send, R: Send>(
     let thread_count = if machine().has_threads() { thread_count } else { 1 };
     let helper_count = items.len().min(thread_count).saturating_sub(1);
     let queue = Mutex::new(items.into_iter().enumerate());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || lock(&queue).next();
     let drain = || std::iter::from_fn(next).map(|(at, item)| (at, work(item))).collect::<Vec<_>>();
     let mut results = std::thread::scope(|scope| {
         let spawn =

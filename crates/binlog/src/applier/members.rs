@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use millrace_core::lock;
 use millrace_schema::{Table, TableName};
 
 use super::Memory;
 use super::follower::{Follower, Moment};
 use crate::CopyStatus;
-use crate::control::lock;
 use crate::copy::Order;
 use crate::definition::{SourceTable, target_name};
 use crate::destination::{Bookmark, StoredTable};

@@ -24,14 +24,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use millrace_core::TableId;
+use millrace_core::{TableId, lock};
 
 use self::groups::Group;
 use self::held::Held;
 use self::members::Members;
 pub(crate) use self::members::declare_stored_position;
 use self::rows::Mapping;
-use crate::control::lock;
 use crate::copy::Round;
 use crate::destination::Reached;
 use crate::error::{Error, Result};

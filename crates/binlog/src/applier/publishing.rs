@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use millrace_core::lock;
 use millrace_schema::{Table, TableName, TableSpec};
 
 use super::follower::Follower;
 use super::{Applier, Batch, IDLE_TABLE_INTERVAL};
 use crate::changes::read_batches;
-use crate::control::lock;
 use crate::definition::{SourceTable, target_name};
 use crate::destination::{Bookmark, Reached, Update};
 use crate::error::{Error, Result};

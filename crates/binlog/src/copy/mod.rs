@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
+use millrace_core::lock;
 use millrace_schema::TableName;
 
 pub(crate) use self::progress::{Copies, Order, Progress};
-use crate::control::{Control, lock};
+use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::position::Position;
 use crate::source::Source;

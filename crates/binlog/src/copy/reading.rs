@@ -5,12 +5,12 @@ use std::io::Seek;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use millrace_core::lock;
 use millrace_schema::TableName;
 
 use super::chunks::KeyOrder;
 use super::{Copier, Order, Progress};
 use crate::changes::write_batch;
-use crate::control::lock;
 use crate::error::Result;
 use crate::row_writer::RowWriter;
 use crate::source::Connection;

@@ -1,11 +1,10 @@
 //! Delimited text. By Stream Load's rules, a character is special only if a header says so.
 
-mod plain;
 mod reader;
+mod runs;
 
 use millrace_schema::ColumnType;
 
-use self::plain::PlainRecords;
 use self::reader::{Dialect, Reader, Stop, Text};
 use crate::error::{Fault, excerpt};
 use crate::plan::{Binder, Binding, Plan, unfed_columns};
@@ -195,43 +194,6 @@ impl Layout {
     fn is_blank(&self, record: &[u8], dialect: &Dialect) -> bool {
         let is_filler = |byte: &u8| b" \t".contains(byte) || dialect.separator.contains(byte);
         record.is_empty() || (self.options.skip_empty_rows && record.iter().all(is_filler))
-    }
-
-    /// Takes records of one line each for as long as they are plain. Returns how many.
-    fn read_run(
-        &self,
-        run: &mut Run,
-        dialect: &Dialect,
-        input: &[u8],
-        position: &mut usize,
-        rows: &mut Rows,
-    ) -> usize {
-        let column = |binding: &Binding| match *binding {
-            Binding::Column(column) => Some(Some(column)),
-            Binding::Dropped => Some(None),
-            Binding::Blank => None,
-        };
-        let columns: Vec<_> =
-            self.bindings.iter().map(column).collect::<Option<_>>().unwrap_or_default();
-        with_best_instructions(
-            #[inline(always)]
-            || {
-                let Some(mut records) = PlainRecords::new(dialect, input, *position) else {
-                    return 0;
-                };
-                run.take(
-                    input,
-                    position,
-                    &columns,
-                    rows,
-                    #[inline(always)]
-                    |start, cells, _| {
-                        let (end, next) = records.split(start, cells, &self.options)?;
-                        (!self.is_blank(&input[start..end], dialect)).then_some(next)
-                    },
-                )
-            },
-        )
     }
 
     /// Reads a record into `rows`. Returns its end, and its first fault.

@@ -4,8 +4,8 @@ mod envelope;
 mod keys;
 mod path;
 mod record;
+mod runs;
 pub(crate) mod scanner;
-mod shape;
 
 use millrace_schema::TableSpec;
 
@@ -139,10 +139,8 @@ impl JsonParser {
             line: self.lines.at(input, start),
             span: start..position,
         });
-        if let Some(has_commas) = self.envelope.separates_by_commas()
-            && self.records.is_run_due(scanner, rows)
-        {
-            scanner.position = self.records.read_run(*scanner, has_commas, rows);
+        if let Some(has_commas) = self.envelope.separates_by_commas() {
+            self.records.read_run(scanner, has_commas, rows);
         }
         Ok(())
     }

@@ -6,14 +6,12 @@ use millrace_schema::{
 
 use super::keys::{self, EXTRA, Keys, Target};
 use super::path::{self, PathTree};
+use super::runs::Runs;
 use super::scanner::{Scanned, Scanner};
-use super::shape::Shape;
 use crate::DecodeError;
 use crate::error::{Fault, excerpt};
 use crate::plan::Plan;
 use crate::rows::Rows;
-use crate::run::Run;
-use crate::simd::with_best_instructions;
 use crate::value::number;
 
 /// Under the policy `add`, the most columns that loads give one table.
@@ -34,9 +32,7 @@ pub(super) struct RecordReader {
     set_by: Vec<(u64, usize)>,
     record_number: u64,
     scratch: Vec<u8>,
-    run: Run,
-    /// Of the records in the last run.
-    shape: Shape,
+    runs: Runs,
 }
 
 fn path_tree(paths: &str, plan: &Plan) -> Result<PathTree, String> {
@@ -82,8 +78,7 @@ impl RecordReader {
             set_by: vec![(0, keys::START); plan.parsed.len()],
             record_number: 0,
             scratch: Vec::new(),
-            run: Run::default(),
-            shape: Shape::default(),
+            runs: Runs::default(),
         })
     }
 
@@ -134,39 +129,14 @@ impl RecordReader {
         Ok(outcome)
     }
 
+    /// After a record, takes those that follow for as long as they are alike.
     #[inline(always)]
-    pub fn is_run_due(&mut self, scanner: &Scanner<'_>, rows: &Rows) -> bool {
-        self.paths.is_none() && self.run.is_due(scanner.input, scanner.position, rows)
-    }
-
-    /// After a record, takes those that follow for as long as they are alike. Returns their end.
-    pub fn read_run(&mut self, scanner: Scanner<'_>, has_commas: bool, rows: &mut Rows) -> usize {
-        let Self { keys, run, shape, scratch, .. } = self;
-        let Scanner { input, mut position } = scanner;
-        let record_after = |position| {
-            let mut scanner = Scanner { input, position };
-            (!has_commas || scanner.eat(b',').ok()?).then_some(())?;
-            scanner.peek().ok().map(|_| scanner)
-        };
-        let Some(first) = record_after(position) else { return position };
-        if !shape.fits(first) {
+    pub fn read_run(&mut self, scanner: &mut Scanner<'_>, has_commas: bool, rows: &mut Rows) {
+        if self.paths.is_none() && self.runs.run.is_due(scanner.input, scanner.position, rows) {
             let ignores_unknown = self.unknown_fields == UnknownFields::Ignore;
-            *shape = Shape::of(first, keys, ignores_unknown, rows).unwrap_or_default();
+            scanner.position =
+                self.runs.read(*scanner, has_commas, &mut self.keys, ignores_unknown, rows);
         }
-        with_best_instructions(
-            #[inline(always)]
-            || {
-                run.take(
-                    input,
-                    &mut position,
-                    &shape.columns,
-                    rows,
-                    #[inline(always)]
-                    |at, cells, copies| shape.split(record_after(at)?, cells, copies, scratch),
-                )
-            },
-        );
-        position
     }
 
     fn read_by_paths(&mut self, scanner: &mut Scanner<'_>, rows: &mut Rows) -> Scanned<Outcome> {

@@ -12,13 +12,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use millrace_core::lock;
+
 pub use self::account::Rights;
 pub(crate) use self::account::{Account, Right, WHOLE_NODE};
 use self::password::PasswordHash;
 pub(crate) use self::secret::ClusterSecret;
 pub(crate) use self::tls::Tls;
 pub use self::users_file::UsersFile;
-use crate::runtime::lock;
 use crate::{Config, NodeError, TlsConfig};
 
 /// Refuses an address that others can reach, unless `setting` has given it credentials.

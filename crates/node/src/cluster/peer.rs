@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender, bounded};
 use foldhash::HashMap;
-use millrace_core::{NodeId, PollTarget, Push, TxnState, WriterId};
+use millrace_core::{NodeId, PollTarget, Push, TxnState, WriterId, lock};
 use millrace_protocol::{Done, Encoder, Fault, Frame, Frames, HEADER_SIZE, Header, Message};
 use millrace_tls::Duplex;
 use serde::Serialize;
@@ -19,7 +19,6 @@ use serde::de::DeserializeOwned;
 
 use crate::access::ClusterSecret;
 use crate::packed::{pack, unpack};
-use crate::runtime::lock;
 use crate::runtime::threads::Alarm;
 
 /// An end that is further behind has stopped reading.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 pub use millrace_binlog::Settings as ReplicaSettings;
 use millrace_binlog::{Password, Replica, check_source, order_copies};
+use millrace_core::lock;
 use millrace_schema::{TableName, check_name};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,6 @@ use crate::context::Context;
 use crate::coordinator::ReplicaRequest;
 use crate::entries::Kind;
 use crate::records::{self, Records};
-use crate::runtime::lock;
 use crate::sink::SinkError;
 use crate::status::ReplicaStatus;
 

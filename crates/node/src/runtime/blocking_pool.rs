@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use futures_channel::oneshot;
+use millrace_core::lock;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::threads::Alarm;
@@ -64,7 +65,7 @@ impl Drop for PoolThreads {
 
 impl Threads {
     fn handles(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
-        super::lock(&self.handles)
+        lock(&self.handles)
     }
 
     fn add(self: &Arc<Self>) -> io::Result<()> {

@@ -1,12 +1,9 @@
 //! Tells threads without an executor that something is over.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-/// A panic stops the node, so there is nothing for a poisoned lock to protect.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use millrace_core::lock;
 
 /// Once set, it stays so.
 #[derive(Default)]

@@ -19,7 +19,7 @@ mod watchdog;
 
 use std::time::Duration;
 
-pub(crate) use self::latch::{Latch, lock};
+pub(crate) use self::latch::Latch;
 #[cfg(not(test))]
 pub(crate) use self::uring::*;
 #[cfg(test)]

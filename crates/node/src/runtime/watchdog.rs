@@ -8,9 +8,11 @@
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 use std::time::Duration;
+
+use millrace_core::lock;
 
 const PAUSE_MIN: Duration = Duration::from_millis(4);
 const PAUSE_MAX: Duration = Duration::from_millis(250);
@@ -28,19 +30,15 @@ impl Watchdog {
         while running.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let has_worked = self.has_worked.swap(false, Ordering::Relaxed);
             pause = if has_worked { PAUSE_MIN } else { PAUSE_MAX.min(2 * pause) };
-            if let Some(executor) = &*self.executor() {
+            if let Some(executor) = &*lock(&self.executor) {
                 executor.wake_by_ref();
             }
         }
     }
 
-    fn executor(&self) -> MutexGuard<'_, Option<Waker>> {
-        self.executor.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A waker that outlives its executor keeps a descriptor open for good.
     pub fn forget_executor(&self) {
-        self.executor().take();
+        lock(&self.executor).take();
     }
 
     /// The executor's part, which never ends by itself.
@@ -50,7 +48,7 @@ impl Watchdog {
             // At the first poll the executor is not running yet.
             let is_running = std::mem::replace(&mut is_registered, true);
             if !is_running {
-                *self.executor() = Some(context.waker().clone());
+                *lock(&self.executor) = Some(context.waker().clone());
             }
             // The count restarts at each reading, and includes this task's last turn.
             if is_running && glommio::executor().executor_stats().tasks_executed() > 1 {

@@ -11,10 +11,10 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use millrace_core::lock;
 
 use super::disk::is_on;
 use super::scheduler::{count, current_site, draw, draw_delay, elapsed, one_in, sleep, wake_at};
-use crate::runtime::lock;
 
 const DELAY_MAX: Duration = Duration::from_millis(10);
 const STORMY_DELAY_MAX: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use millrace_core::TableId;
+use millrace_core::{TableId, lock};
 use millrace_machine::machine;
 use millrace_schema::{Selection, Table};
 use millrace_storage::Place;
@@ -18,7 +18,6 @@ use super::parquet_writer::ParquetWriter;
 use super::{Commit, Committer, Part, PartWriter, Sink, SinkError, Staging, Summary};
 use crate::cluster::Role;
 use crate::runtime::blocking_pool::BlockingPool;
-use crate::runtime::lock;
 
 pub(crate) struct DeltaSink {
     warehouse: Place,

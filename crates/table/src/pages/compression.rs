@@ -21,7 +21,6 @@ const TRIAL_SIZE_MIN: usize = 32 << 10;
 /// How hard to look for repeats.
 #[derive(Clone, Copy)]
 pub(super) enum Effort {
-    Search,
     Skim,
     /// As an occasional trial of both decides.
     AsPays,
@@ -67,10 +66,8 @@ impl PageCompressor {
         rows: usize,
         effort: Effort,
     ) -> io::Result<Bytes> {
-        match effort {
-            Effort::Search => return compress(&mut self.searching, page),
-            Effort::Skim => return compress(&mut self.skimming, page),
-            Effort::AsPays => {}
+        if let Effort::Skim = effort {
+            return compress(&mut self.skimming, page);
         }
         let Verdict { skims, pages_left } = &mut self.verdicts[column];
         if *pages_left > 0 || page[0].len() + page[1].len() < TRIAL_SIZE_MIN {

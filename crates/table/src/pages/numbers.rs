@@ -143,7 +143,7 @@ impl<T: Number> NumberWriter<T> {
         let plain = std::mem::take(&mut self.plain);
         if let Some(deltas) = std::mem::take(&mut self.deltas).finish() {
             let encoding = Encoding::DELTA_BINARY_PACKED;
-            self.chunk.end_page(encoding, [&[], &deltas], Effort::Search, compressor)
+            self.chunk.end_page(encoding, [&[], &deltas], Effort::AsPays, compressor)
         } else if !plain.is_empty() {
             // They repeat only a few bytes at a time, which is where searching is slowest.
             let page = [&[], plain.to_byte_slice()];

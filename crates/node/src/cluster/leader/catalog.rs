@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_core::{NodeId, TableId};
+use millrace_core::{NodeId, TableId, lock};
 use millrace_storage::{Place, PutError};
 use millrace_table::Term;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,6 @@ use crate::cluster::tenure::Tenure;
 use crate::cluster::{FOLDER, MARKER};
 use crate::entries::{Entries, Kind};
 use crate::runtime::clock::Clock;
-use crate::runtime::lock;
 
 const CLUSTER: &str = "cluster";
 const OWNER: &str = "owner";

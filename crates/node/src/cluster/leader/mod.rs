@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::{HashMap, HashSet};
-use millrace_core::{NodeId, Push, TableId};
+use millrace_core::{NodeId, Push, TableId, lock};
 use millrace_storage::Place;
 
 use self::commits::SharedTable;
@@ -25,7 +25,6 @@ use super::tenure::Tenure;
 use crate::entries::Entries;
 use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::clock::Clock;
-use crate::runtime::lock;
 
 struct Leader {
     tenure: Arc<Tenure>,

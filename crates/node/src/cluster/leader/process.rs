@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam::channel::{Receiver, unbounded};
+use millrace_core::lock;
 use millrace_storage::Place;
 use millrace_tls::Duplex;
 use millrace_wal::Folder;
@@ -23,9 +24,9 @@ use crate::cluster::peer::{Asker, Heard, Peer};
 use crate::config::{check_is_specific, open_warehouse};
 use crate::entries::{Entries, EntryFolder};
 use crate::recovery::lock_data_folder;
+use crate::runtime::Latch;
 use crate::runtime::blocking_pool::{BlockingPool, PoolThreads};
 use crate::runtime::threads::Alarm;
-use crate::runtime::{Latch, lock};
 use crate::{NodeError, Stopper, TlsConfig};
 
 /// Each has two threads.

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use millrace_core::{NodeId, SlotMap};
+use millrace_core::{NodeId, SlotMap, lock};
 use millrace_storage::Place;
 use millrace_wal::{Archive, Disk, Folder, LogError, MANIFEST};
 use serde::{Deserialize, Serialize};
@@ -22,9 +22,9 @@ use crate::cluster::{FOLDER, MARKER};
 use crate::config::open_warehouse;
 use crate::entries::{Entries, Kind};
 use crate::memory_plan::MemoryPlan;
+use crate::runtime::Latch;
 use crate::runtime::blocking_pool::BlockingPool;
 use crate::runtime::threads::Alarm;
-use crate::runtime::{Latch, lock};
 use crate::{Config, NodeError};
 
 /// In the data folder.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::Sender;
 use foldhash::HashMap;
-use millrace_core::{NodeId, TableId, TxnId, TxnState};
+use millrace_core::{NodeId, TableId, TxnId, TxnState, lock};
 use millrace_schema::{Column, Table};
 use millrace_storage::Place;
 use millrace_table::Offer;
@@ -28,8 +28,8 @@ use super::peer::{CallError, Peer};
 use crate::Config;
 use crate::access::Gate;
 use crate::context::Context;
+use crate::runtime::Latch;
 use crate::runtime::blocking_pool::BlockingPool;
-use crate::runtime::{Latch, lock};
 use crate::sink::SinkError;
 use crate::status::{ClusterStatus, MemberStatus};
 

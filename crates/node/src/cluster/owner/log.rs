@@ -17,13 +17,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use millrace_core::lock;
 use millrace_storage::Place;
 use millrace_table::in_parallel;
 use millrace_wal::{Disk, MANIFEST, SegmentId};
 
 use crate::cluster::FOLDER;
 use crate::cluster::tenure::Tenure;
-use crate::runtime::lock;
 
 const READERS_MAX: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);

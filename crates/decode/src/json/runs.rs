@@ -1,24 +1,70 @@
-//! The keys of a record in their order, with all else that stands between its values.
+//! Runs of the records that differ only in their values.
 
 use super::keys::{self, Keys, Target};
 use super::scanner::Scanner;
 use crate::rows::Rows;
-use crate::run::{Cell, Copies};
-use crate::simd::Literal;
+use crate::run::{Cell, Copies, Run};
+use crate::simd::{Literal, with_best_instructions};
 
 /// Dropped keys may repeat without end.
 const MEMBERS_MAX: usize = millrace_schema::COLUMN_COUNT_MAX;
 
 #[derive(Default)]
-pub(super) struct Shape {
+pub(super) struct Runs {
+    pub run: Run,
+    /// Of the records in the last run.
+    shape: Shape,
+    scratch: Vec<u8>,
+}
+
+impl Runs {
+    /// The scanner is at the end of a record. Returns the end of the last one that is taken.
+    pub fn read(
+        &mut self,
+        Scanner { input, mut position }: Scanner<'_>,
+        has_commas: bool,
+        keys: &mut Keys,
+        ignores_unknown: bool,
+        rows: &mut Rows,
+    ) -> usize {
+        let Self { run, shape, scratch } = self;
+        let record_after = |position| {
+            let mut scanner = Scanner { input, position };
+            (!has_commas || scanner.eat(b',').ok()?).then_some(())?;
+            scanner.peek().ok().map(|_| scanner)
+        };
+        let Some(first) = record_after(position) else { return position };
+        if !shape.fits(first) {
+            *shape = Shape::of(first, keys, ignores_unknown, rows).unwrap_or_default();
+        }
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                run.take(
+                    input,
+                    &mut position,
+                    &shape.columns,
+                    rows,
+                    #[inline(always)]
+                    |at, cells, copies| shape.split(record_after(at)?, cells, copies, scratch),
+                )
+            },
+        );
+        position
+    }
+}
+
+/// A record's keys in their order, with all else that stands between its values.
+#[derive(Default)]
+struct Shape {
     /// For each member, the text from the value before, or from the record's start, to its own.
     leads: Vec<Literal>,
-    pub columns: Vec<Option<usize>>,
+    columns: Vec<Option<usize>>,
 }
 
 impl Shape {
     /// Of the record at the scanner. `None` unless each member only feeds a column, or nothing.
-    pub fn of(
+    fn of(
         mut scanner: Scanner<'_>,
         keys: &mut Keys,
         ignores_unknown: bool,
@@ -49,7 +95,7 @@ impl Shape {
     }
 
     /// Whether the record at the scanner has it.
-    pub fn fits(&self, mut scanner: Scanner<'_>) -> bool {
+    fn fits(&self, mut scanner: Scanner<'_>) -> bool {
         let passed = self.leads.iter().try_for_each(|lead| {
             scanner.position = lead.end_at(scanner.input, scanner.position)?;
             scanner.value_text(&mut Vec::new()).ok().map(drop)
@@ -59,7 +105,7 @@ impl Shape {
 
     /// Finds the values of the record at the scanner and returns its end, if it has this shape.
     #[inline(always)]
-    pub fn split(
+    fn split(
         &self,
         mut scanner: Scanner<'_>,
         cells: &mut [Cell],

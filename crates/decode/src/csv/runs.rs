@@ -1,12 +1,51 @@
-//! Splits the records that need no copying: one line, and no quote inside a field.
+//! Runs of the records that need no copying: one line, and no quote inside a field.
 
 use super::reader::Dialect;
-use super::spells_null;
+use super::{Layout, spells_null};
 use crate::CsvOptions;
-use crate::run::Cell;
-use crate::simd::Marks;
+use crate::plan::Binding;
+use crate::rows::Rows;
+use crate::run::{Cell, Run};
+use crate::simd::{Marks, with_best_instructions};
 
-pub(super) struct PlainRecords<'a> {
+impl Layout {
+    /// Takes records for as long as they are plain, and moves `position` past them. Returns how many.
+    pub(super) fn read_run(
+        &self,
+        run: &mut Run,
+        dialect: &Dialect,
+        input: &[u8],
+        position: &mut usize,
+        rows: &mut Rows,
+    ) -> usize {
+        let column = |binding: &Binding| match *binding {
+            Binding::Column(column) => Some(Some(column)),
+            Binding::Dropped => Some(None),
+            Binding::Blank => None,
+        };
+        let columns = self.bindings.iter().map(column).collect::<Option<Vec<_>>>();
+        let columns = columns.filter(|_| PlainRecords::can_split(dialect)).unwrap_or_default();
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                let mut records = PlainRecords::new(dialect, input, *position);
+                run.take(
+                    input,
+                    position,
+                    &columns,
+                    rows,
+                    #[inline(always)]
+                    |start, cells, _| {
+                        let (end, next) = records.split(start, cells, &self.options)?;
+                        (!self.is_blank(&input[start..end], dialect)).then_some(next)
+                    },
+                )
+            },
+        )
+    }
+}
+
+struct PlainRecords<'a> {
     input: &'a [u8],
     marks: Marks<'a>,
     separator: u8,
@@ -16,22 +55,25 @@ pub(super) struct PlainRecords<'a> {
 }
 
 impl<'a> PlainRecords<'a> {
-    /// For a simple dialect. `None` if one of its bytes could be part of a character.
+    /// Of a simple dialect. A byte that may be part of a character could cut one in two.
+    fn can_split(Dialect { separator, delimiter, enclose, .. }: &Dialect) -> bool {
+        let mut within_line = separator.iter().chain(enclose);
+        delimiter.is_ascii() && within_line.all(|&byte| byte.is_ascii() && byte != b'\r')
+    }
+
     #[inline(always)]
-    pub fn new(dialect: &Dialect, input: &'a [u8], start: usize) -> Option<Self> {
+    fn new(dialect: &Dialect, input: &'a [u8], start: usize) -> Self {
         let (separator, delimiter, quote) =
             (dialect.separator[0], dialect.delimiter[0], dialect.enclose);
-        let wanted = [separator, delimiter, b'\r', quote.unwrap_or(separator)];
-        let marks = Marks::new(input, start, wanted);
-        let takes_crlf = dialect.takes_any_line_end;
-        let is_usual = wanted.is_ascii() && separator != b'\r' && quote != Some(b'\r');
-        is_usual.then_some(Self { input, marks, separator, delimiter, quote, takes_crlf })
+        let marks =
+            Marks::new(input, start, [separator, delimiter, b'\r', quote.unwrap_or(separator)]);
+        Self { input, marks, separator, delimiter, quote, takes_crlf: dialect.takes_any_line_end }
     }
 
     /// Finds the fields of the next record, which is at `record_start`. Returns its end, and the
     /// start of the one after it.
     #[inline(always)]
-    pub fn split(
+    fn split(
         &mut self,
         record_start: usize,
         cells: &mut [Cell],
