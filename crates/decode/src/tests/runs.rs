@@ -37,8 +37,8 @@ fn tables() -> impl Strategy<Value = TableSpec> {
 
 /// A byte that takes the place of another.
 fn damage() -> impl Strategy<Value = Option<(prop::sample::Index, u8)>> {
-    let byte = prop::sample::select(b"\",:{}[]\\\n\r 0.-e\x01\xff".as_slice());
-    prop::option::of((any::<prop::sample::Index>(), byte))
+    let byte = prop::sample::select(b"\",:{}[]\\\n\r 0.-e\x01".as_slice());
+    prop::option::weighted(0.7, (any::<prop::sample::Index>(), prop_oneof![byte, Just(0xff)]))
 }
 
 fn damaged(body: String, damage: Option<(prop::sample::Index, u8)>) -> Vec<u8> {
@@ -56,7 +56,7 @@ proptest! {
     fn runs_of_json_give_what_single_records_give(
         (table, records, damage) in (tables(), records(), damage()),
         (strict, is_array, is_spaced) in any::<(bool, bool, bool)>(),
-        member_count in 5..=COLUMNS.len(),
+        (member_count, longer_record) in (5..=COLUMNS.len(), 0..30_usize),
     ) {
         let space = if is_spaced { " " } else { "" };
         let member = |((column, ..), value): (&(&str, _, _), &Option<String>)| {
@@ -64,7 +64,8 @@ proptest! {
             let value = bare.unwrap_or_else(|| serde_json::json!(value).to_string());
             format!("\"{}\":{space}{value}", column.split(' ').next().unwrap())
         };
-        let objects = Vec::from_iter(records.iter().map(|record| {
+        let objects = Vec::from_iter(records.iter().enumerate().map(|(index, record)| {
+            let member_count = member_count + usize::from(index == longer_record);
             let members = Vec::from_iter(COLUMNS.iter().zip(record).take(member_count).map(member));
             format!("{{{}{space}}}", members.join(&format!(",{space}")))
         }));
