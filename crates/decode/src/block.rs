@@ -148,6 +148,7 @@ impl ColumnBuilder {
         if let Some(&base) = self.offsets.last() {
             let ends = input.split_off(..4 * count)?.as_chunks().0;
             self.offsets.extend(ends.iter().map(|&end| base.wrapping_add(i32::from_le_bytes(end))));
+            self.offsets[self.offsets.len() - count - 1..].is_sorted().then_some(())?;
         } else if data_size != count * self.width {
             return None;
         }

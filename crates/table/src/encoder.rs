@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Field, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -66,6 +66,14 @@ fn array_size(array: &ArrayRef) -> usize {
         (_, Some(width)) => width * array.len(),
         _ => array.to_data().get_slice_memory_size().unwrap_or(0),
     }
+}
+
+/// Numbers are taken as plain memory, so another type would pass for other values.
+fn check_type(field: &Field, found: &DataType) -> Result<(), ParquetError> {
+    let (name, expected) = (field.name(), field.data_type());
+    let fits = expected == found || (expected.is_string() && found.is_string());
+    let misfit = || ParquetError::ArrowError(format!("column {name} is {expected}, not {found}"));
+    fits.then_some(()).ok_or_else(misfit)
 }
 
 /// The bytes of a batch's own values. Its arrays may be slices of far larger buffers.
@@ -152,6 +160,7 @@ impl FileEncoder {
             self.schema.fields()[columns.clone()].iter().zip(&batch.columns()[columns.clone()])
         {
             if let Some(Leaf::Own(chunk)) = leaves.next_if(|leaf| matches!(leaf, Leaf::Own(_))) {
+                check_type(field, values.data_type())?;
                 chunk.write(values, &mut self.compressor)?;
                 continue;
             }

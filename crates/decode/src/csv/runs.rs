@@ -55,10 +55,14 @@ struct PlainRecords<'a> {
 }
 
 impl<'a> PlainRecords<'a> {
-    /// Of a simple dialect. A byte that may be part of a character could cut one in two.
+    /// Of a simple dialect. A byte that may be part of a character could cut one in two, and a line
+    /// feed between quotes must be seen, to be counted.
     fn can_split(Dialect { separator, delimiter, enclose, .. }: &Dialect) -> bool {
         let mut within_line = separator.iter().chain(enclose);
-        delimiter.is_ascii() && within_line.all(|&byte| byte.is_ascii() && byte != b'\r')
+        let sees_line_feeds = enclose.is_none() || delimiter == b"\n";
+        sees_line_feeds
+            && delimiter.is_ascii()
+            && within_line.all(|&byte| byte.is_ascii() && byte != b'\r')
     }
 
     #[inline(always)]

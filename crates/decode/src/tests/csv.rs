@@ -25,6 +25,13 @@ fn delimiters_may_be_long_and_start_alike() {
 }
 
 #[test]
+fn a_quoted_line_feed_counts_as_a_line_whatever_ends_a_record() {
+    let options =
+        csv_options(|csv| (csv.enclose, csv.row_delimiter) = (Some(b'"'), Some("|".into())));
+    assert!(pairs(&options, "1,a|2,\"x\ny\"|bad|").unwrap().bad_rows[0].starts_with("line 4"));
+}
+
+#[test]
 fn quotes_escapes_and_spaces_follow_their_headers() {
     let options = csv_options(|csv| {
         (csv.enclose, csv.escape, csv.trim_space, csv.skip_header) =

@@ -186,6 +186,21 @@ fn a_block_outlives_changes_to_the_columns() {
 }
 
 #[test]
+fn a_damaged_block_is_an_error_or_rows_but_no_panic() {
+    let table = table("(a INT, b STRING)");
+    let mut decoder = Decoder::new(&table, &csv_options(as_it_is)).unwrap();
+    decoder.start(NOW);
+    decoder.decode(b"1,x\n,\n3,yz\n", true).unwrap();
+    let block = decoder.take_block();
+    let is_refused = |&at: &usize| {
+        let (mut damaged, mut columns) = (block.to_vec(), Columns::new(&table.columns));
+        damaged[at] ^= 0x40;
+        columns.append_block(&damaged).is_err() || columns.take_batch().is_err()
+    };
+    assert!((0..block.len()).filter(is_refused).count() >= 3 * size_of::<i32>());
+}
+
+#[test]
 fn one_call_does_bounded_work_and_a_record_has_a_limit() {
     let columns: Vec<_> = (0..1000).map(|index| format!("c{index} BIGINT")).collect();
     let mut decoder =

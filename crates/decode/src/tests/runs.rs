@@ -86,6 +86,7 @@ proptest! {
     fn runs_of_csv_give_what_single_records_give(
         (table, records, damage) in (tables(), records(), damage()),
         (strict, has_names, quotes_all) in any::<(bool, bool, bool)>(),
+        line_end in prop::sample::select(&["\n", "\n", "|", "\r"]),
         null in prop::sample::select(&["\\N", "NA", ""]),
     ) {
         let field = |value: &Option<String>| match value {
@@ -94,9 +95,10 @@ proptest! {
         };
         let names = has_names.then(|| COLUMNS.map(|(column, ..)| column.split(' ').next().unwrap()).join(","));
         let lines = records.iter().map(|record| Vec::from_iter(record.iter().map(field)).join(","));
-        let body = Vec::from_iter(names.into_iter().chain(lines)).join(if has_names { "\r\n" } else { "\n" });
+        let body = Vec::from_iter(names.into_iter().chain(lines)).join(if has_names { "\r\n" } else { line_end });
         let options = Options { strict, ..csv_options(|csv| {
             (csv.has_names, csv.enclose) = (has_names, Some(b'"'));
+            csv.row_delimiter = (!has_names && line_end != "\n").then(|| line_end.into());
             csv.null_value = (null != "\\N").then(|| null.into());
         }) };
         let outcome = decode(&table, &options, damaged(body, damage));

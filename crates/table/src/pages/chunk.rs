@@ -7,14 +7,17 @@ use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::compression::{Effort, PageCompressor};
 use super::packing;
-use crate::encoding::zstd_level;
+use crate::encoding::{PAGE_SIZE, zstd_level};
+
+/// Values that take next to no room would else share one page, which readers unpack whole.
+const PAGE_ROWS: usize = 1 << 16;
 
 pub(crate) struct Chunk {
     column: ColumnDescPtr,
@@ -45,7 +48,12 @@ impl Chunk {
         }
     }
 
-    pub(super) fn open_size(&self) -> usize {
+    /// The open page has `value_size` bytes besides any indices.
+    pub(super) fn is_page_full(&self, value_size: usize) -> bool {
+        self.open_size() + value_size >= PAGE_SIZE || self.validity.len() >= PAGE_ROWS
+    }
+
+    fn open_size(&self) -> usize {
         self.validity.len() / 8 + size_of_val(&self.indices[..])
     }
 
@@ -152,7 +160,9 @@ impl Chunk {
             TrackedWrite::new(Vec::with_capacity(self.compressed_size + 64 * self.pages.len()));
         let (mut encodings, mut uncompressed_size, mut data_offset) =
             (vec![Encoding::RLE], 0, None);
-        for page in dictionary_page.transpose()?.into_iter().chain(self.pages) {
+        let pages = Vec::from_iter(dictionary_page.transpose()?.into_iter().chain(self.pages));
+        let encoding_stats = count_by_encoding(&pages);
+        for page in pages {
             encodings.push(page.encoding());
             let is_data = page.compressed_page().is_data_page();
             let written = SerializedPageWriter::new(&mut out).write_page(page)?;
@@ -163,6 +173,7 @@ impl Chunk {
         let metadata = ColumnChunkMetaData::builder(self.column)
             .set_compression(Compression::ZSTD(zstd_level()))
             .set_encodings(encodings)
+            .set_page_encoding_stats(encoding_stats)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed_size as i64)
             .set_unencoded_byte_array_data_bytes(text_size.map(|size| size as i64))
@@ -185,4 +196,19 @@ impl Chunk {
             },
         ))
     }
+}
+
+/// Tells a reader whether the dictionary has every value, so that it may skip the chunk by that.
+fn count_by_encoding(pages: &[CompressedPage]) -> Vec<PageEncodingStats> {
+    let mut counts = Vec::<PageEncodingStats>::new();
+    for (page_type, encoding) in pages.iter().map(|page| (page.page_type(), page.encoding())) {
+        match counts
+            .iter_mut()
+            .find(|each| (each.page_type, each.encoding) == (page_type, encoding))
+        {
+            Some(each) => each.count += 1,
+            None => counts.push(PageEncodingStats { page_type, encoding, count: 1 }),
+        }
+    }
+    counts
 }

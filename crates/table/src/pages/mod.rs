@@ -8,6 +8,7 @@ mod bounds;
 mod chunk;
 mod compression;
 mod dictionary;
+mod hints;
 mod layout;
 mod numbers;
 mod packing;

@@ -1,5 +1,7 @@
 //! Numbers: in a dictionary while they fit, and else integers as steps and doubles as they are.
 
+use std::collections::hash_map::Entry;
+
 use arrow_array::Array;
 use arrow_buffer::{ArrowNativeType, ScalarBuffer, ToByteSlice};
 use bytes::Bytes;
@@ -11,9 +13,9 @@ use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::compression::Effort;
+use super::hints::Hints;
 use super::packing::Deltas;
 use super::{Chunk, ChunkWriter, PageCompressor};
-use crate::encoding::PAGE_SIZE;
 
 pub(super) trait Number: ArrowNativeType {
     const IS_INTEGER: bool = true;
@@ -34,7 +36,8 @@ impl Number for i32 {
     }
 
     fn statistics(bounds: Bounds, null_count: u64) -> Statistics {
-        Statistics::Int32(bounds.statistics(null_count, |rank| rank as i32))
+        let statistics = bounds.statistics(null_count, |rank| rank as i32);
+        Statistics::Int32(statistics.with_backwards_compatible_min_max(true))
     }
 }
 
@@ -44,7 +47,8 @@ impl Number for i64 {
     }
 
     fn statistics(bounds: Bounds, null_count: u64) -> Statistics {
-        Statistics::Int64(bounds.statistics(null_count, |rank| rank))
+        let statistics = bounds.statistics(null_count, |rank| rank);
+        Statistics::Int64(statistics.with_backwards_compatible_min_max(true))
     }
 }
 
@@ -93,46 +97,81 @@ impl Bounds {
         }
     }
 
+    fn is_empty(self) -> bool {
+        self.least > self.greatest
+    }
+
     fn statistics<T>(self, null_count: u64, value: impl Fn(i64) -> T) -> ValueStatistics<T> {
-        let bounds =
-            (self.least <= self.greatest).then(|| (value(self.least), value(self.greatest)));
+        let bounds = (!self.is_empty()).then(|| (value(self.least), value(self.greatest)));
         let (min, max) = bounds.unzip();
         ValueStatistics::new(min, max, None, Some(null_count), false)
+    }
+}
+
+#[derive(Default)]
+struct Dictionary<T> {
+    values: Vec<T>,
+    index_by_rank: HashMap<i64, u16>,
+    hints: Hints,
+}
+
+impl<T: Number> Dictionary<T> {
+    /// `None` if the value is new and there is no room.
+    #[inline(always)]
+    fn index_of(&mut self, value: T) -> Option<u16> {
+        let hint = *self.hints.slot(value.rank().cast_unsigned());
+        match self.values.get(usize::from(hint)) {
+            Some(found) if found.rank() == value.rank() => Some(hint),
+            _ => self.look_up(value),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, value: T) -> Option<u16> {
+        let index = match self.index_by_rank.entry(value.rank()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => {
+                let index = *place.insert(u16::try_from(self.values.len()).ok()?);
+                self.values.push(value);
+                index
+            }
+        };
+        *self.hints.slot(value.rank().cast_unsigned()) = index;
+        Some(index)
+    }
+
+    fn memory_size(&self) -> usize {
+        size_of_val(&self.values[..])
+            + self.index_by_rank.capacity() * size_of::<(i64, u16)>()
+            + self.hints.memory_size()
     }
 }
 
 pub(super) struct NumberWriter<T> {
     chunk: Chunk,
     /// It may be full, and still be needed by earlier pages.
-    dictionary: Vec<T>,
-    index_by_rank: HashMap<i64, u16>,
+    dictionary: Dictionary<T>,
     uses_dictionary: bool,
     /// Without the dictionary, the open page has one of these two.
     deltas: Deltas<T>,
     plain: Vec<T>,
     bounds: Bounds,
+    /// The ranks of the least and the greatest NaN, while there is no other value.
+    nan_ranks: [i64; 2],
 }
 
 impl<T: Number> NumberWriter<T> {
     pub fn boxed(chunk: Chunk, uses_dictionary: bool) -> Box<dyn ChunkWriter> {
-        let (dictionary, index_by_rank, deltas, plain) = Default::default();
-        let bounds = Bounds::NONE;
-        Box::new(Self { chunk, dictionary, index_by_rank, uses_dictionary, deltas, plain, bounds })
+        let (dictionary, deltas, plain) = Default::default();
+        let (bounds, nan_ranks) = (Bounds::NONE, [i64::MAX, i64::MIN]);
+        Box::new(Self { chunk, dictionary, uses_dictionary, deltas, plain, bounds, nan_ranks })
     }
 
     /// Returns false, and adds no index, if the dictionary has no room for them all.
     fn add_as_indices(&mut self, values: &[T]) -> bool {
-        self.chunk.add_indices(
-            values.len(),
-            values.iter().map(|&value| {
-                self.index_by_rank.get(&value.rank()).copied().or_else(|| {
-                    let index = u16::try_from(self.dictionary.len()).ok()?;
-                    self.dictionary.push(value);
-                    self.index_by_rank.insert(value.rank(), index);
-                    Some(index)
-                })
-            }),
-        )
+        self.dictionary.hints.make_room(self.dictionary.values.len(), values.len());
+        let indices = values.iter().map(|&value| self.dictionary.index_of(value));
+        self.chunk.add_indices(values.len(), indices)
     }
 
     fn page_size(&self) -> usize {
@@ -175,15 +214,17 @@ impl<T: Number> ChunkWriter for NumberWriter<T> {
             #[inline(always)]
             || present.iter().fold(self.bounds, Bounds::with),
         );
+        if self.bounds.is_empty() {
+            let widen = |[least, greatest]: [i64; 2], rank| [least.min(rank), greatest.max(rank)];
+            self.nan_ranks = present.iter().map(|nan| nan.rank()).fold(self.nan_ranks, widen);
+        }
         self.chunk.end_rows(values);
-        let is_full = self.chunk.open_size() + self.page_size() >= PAGE_SIZE;
+        let is_full = self.chunk.is_page_full(self.page_size());
         if is_full { self.end_page(compressor) } else { Ok(()) }
     }
 
     fn memory_size(&self) -> usize {
-        let dictionary_size = size_of_val(&self.dictionary[..])
-            + self.index_by_rank.capacity() * size_of::<(i64, u16)>();
-        self.chunk.memory_size() + self.page_size() + dictionary_size
+        self.chunk.memory_size() + self.page_size() + self.dictionary.memory_size()
     }
 
     fn finish(
@@ -191,8 +232,12 @@ impl<T: Number> ChunkWriter for NumberWriter<T> {
         compressor: &mut PageCompressor,
     ) -> Result<(Bytes, ColumnCloseResult)> {
         self.end_page(compressor)?;
+        // Parquet's total order for floats asks for this.
+        if self.bounds.is_empty() {
+            [self.bounds.least, self.bounds.greatest] = self.nan_ranks;
+        }
         let statistics = T::statistics(self.bounds, self.chunk.null_count as u64);
-        let dictionary = (self.dictionary.to_byte_slice(), self.dictionary.len());
+        let dictionary = (self.dictionary.values.to_byte_slice(), self.dictionary.values.len());
         self.chunk.finish(dictionary, statistics, None, compressor)
     }
 }

@@ -13,7 +13,6 @@ use super::dictionary::Dictionary;
 use super::layout::Layout;
 use super::packing::Deltas;
 use super::{Chunk, ChunkWriter, PageCompressor};
-use crate::encoding::PAGE_SIZE;
 
 pub(super) struct StringWriter {
     chunk: Chunk,
@@ -45,6 +44,9 @@ impl StringWriter {
     }
 
     fn add(&mut self, values: &impl Layout, compressor: &mut PageCompressor) -> Result<()> {
+        if self.uses_dictionary {
+            self.dictionary.expect(values.len());
+        }
         let indices = values.present_rows().map(
             #[inline(always)]
             |row| self.dictionary.index_of(values.text(row), |new| self.bounds.include(new.bytes)),
@@ -53,20 +55,24 @@ impl StringWriter {
             self.end_page(compressor)?;
             self.uses_dictionary = false;
         }
+        let text_size = values.text_size();
         if !self.uses_dictionary {
-            self.add_as_suffixes(values);
+            self.add_as_suffixes(values, text_size);
         }
-        self.text_size += values.text_size();
+        self.text_size += text_size;
         Ok(())
     }
 
     /// What the least and the greatest value have in common, all have, so only the first repeats it.
-    fn add_as_suffixes(&mut self, values: &impl Layout) {
+    fn add_as_suffixes(&mut self, values: &impl Layout, text_size: usize) {
         let Some((least, greatest)) = bounds::extremes(values) else { return };
         [least, greatest].into_iter().for_each(|extreme| self.bounds.include(extreme));
         let common = least.iter().zip(greatest).take_while(|(left, right)| left == right).count();
         let mut lengths = vec![0; values.present_count()];
-        append_suffixes(values, common, &mut self.page.bytes, &mut lengths);
+        let start = self.page.bytes.len();
+        self.page.bytes.resize(start + text_size - (lengths.len() - 1) * common + HEAD_SIZE, 0);
+        let size = copy_suffixes(values, common, &mut self.page.bytes[start..], &mut lengths);
+        self.page.bytes.truncate(start + size);
         self.page.lengths.extend(&lengths);
         lengths.fill(common as i32);
         lengths[0] = 0;
@@ -83,17 +89,20 @@ impl StringWriter {
     }
 }
 
-/// Appends the first value whole, and the others without their first `common` bytes.
+/// Copies the first value whole, and the others without their first `common` bytes. Returns the size.
 #[inline(never)]
-fn append_suffixes(values: &impl Layout, common: usize, out: &mut Vec<u8>, lengths: &mut [i32]) {
-    let (mut end, mut skipped) = (out.len(), 0);
-    out.resize(end + values.text_size() - (lengths.len() - 1) * common + HEAD_SIZE, 0);
-    let room = &mut out[..];
+fn copy_suffixes(
+    values: &impl Layout,
+    common: usize,
+    room: &mut [u8],
+    lengths: &mut [i32],
+) -> usize {
+    let (mut end, mut skipped) = (0, 0);
     for (row, length) in values.present_rows().zip(lengths) {
         let copied = values.text(row).copy_from(skipped, &mut room[end..]);
         (*length, end, skipped) = (copied as i32, end + copied, common);
     }
-    out.truncate(end);
+    end
 }
 
 impl ChunkWriter for StringWriter {
@@ -103,7 +112,7 @@ impl ChunkWriter for StringWriter {
             None => self.add(values.as_string::<i32>(), compressor)?,
         }
         self.chunk.end_rows(values);
-        let is_full = self.chunk.open_size() + self.page.size() >= PAGE_SIZE;
+        let is_full = self.chunk.is_page_full(self.page.size());
         if is_full { self.end_page(compressor) } else { Ok(()) }
     }
 

@@ -7,19 +7,46 @@ use arrow_array::{
 use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::basic::Encoding;
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::json;
 
 use super::*;
 
+fn file_of(batches: &[RecordBatch]) -> Result<(Bytes, FileStats), TableError> {
+    let (mut encoder, mut pieces) = (FileEncoder::new(&batches[0])?, Vec::new());
+    for step in batches.iter().flat_map(FileEncoder::steps) {
+        pieces.extend(encoder.write(&step)?);
+    }
+    let (rest, stats) = encoder.finish()?;
+    Ok(([pieces, rest].concat().concat().into(), stats))
+}
+
 /// What the library reads back, and the statistics.
 fn encode(batches: &[RecordBatch]) -> (Vec<RecordBatch>, serde_json::Value) {
-    let mut encoder = FileEncoder::new(&batches[0]).unwrap();
-    let steps = batches.iter().flat_map(FileEncoder::steps);
-    let head: Vec<_> = steps.flat_map(|step| encoder.write(&step).unwrap()).collect();
-    let (tail, stats) = encoder.finish().unwrap();
-    let file = Bytes::from([head, tail].concat().concat());
+    let (file, stats) = file_of(batches).unwrap();
     let read = ParquetRecordBatchReader::try_new(file, 1024).unwrap().map(Result::unwrap);
     (read.collect(), serde_json::to_value(stats).unwrap())
+}
+
+#[test]
+fn the_footer_lets_readers_skip_and_a_column_keeps_its_type() {
+    let columns: [(_, ArrayRef); _] = [
+        ("code", Arc::new(Int32Array::from_value(7, 200_000))),
+        ("nan", Arc::new(Float64Array::from_value(f64::NAN, 200_000))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns.clone()).unwrap();
+    let (file, _) = file_of(std::slice::from_ref(&batch)).unwrap();
+    let reader = SerializedFileReader::new(file).unwrap();
+    let [code, nan] = reader.metadata().row_group(0).columns() else { panic!("two columns") };
+    assert!(code.page_encoding_stats_mask().unwrap().is_only(Encoding::RLE_DICTIONARY));
+    assert!(code.statistics().unwrap().min_bytes_opt() == Some(&7_i32.to_le_bytes()));
+    assert!(nan.statistics().unwrap().max_bytes_opt() == Some(&f64::NAN.to_le_bytes()));
+    assert!(reader.get_row_group(0).unwrap().get_column_page_reader(0).unwrap().count() > 3);
+
+    let swapped = RecordBatch::try_from_iter(columns.into_iter().rev()).unwrap();
+    let refusal = file_of(&[batch, swapped]).unwrap_err().to_string();
+    assert!(refusal.contains("column code is Int32, not Float64"), "{refusal}");
 }
 
 #[test]
