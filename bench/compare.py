@@ -66,8 +66,10 @@ def measure_traffic(figures: Figures, options: Options) -> None:
 
 
 def measure_goals(figures: Figures, options: Options) -> None:
-    for name in "small", "native", "bulk", "upserts":
+    for name in "small", "native", "upserts":
         PARTS[name](figures, options)
+    # A load is over in a second or two, so it takes more of them to outweigh a noisy moment.
+    measure_bulk(figures, Options(rows=options.rows, rounds=3 * options.rounds))
     replica.measure(figures, "mysql", options.rounds, options.seconds)
 
 

@@ -112,6 +112,15 @@ def catch_up_rate(events: pl.DataFrame, groups: int) -> float:
             return 1000 * BACKLOG_COMMITS / (time.perf_counter() - started)
 
 
+def cpu_seconds_at_rest(source: servers.Server) -> float:
+    """Once compaction is done. Else only the side that waits for a target would pay for it."""
+    while True:
+        before = cpu_seconds(source)
+        time.sleep(1.5)
+        if (now := cpu_seconds(source)) - before < 0.02:
+            return now
+
+
 def measure_cost(
     figures: Figures, kind: str, title: str, work: Callable[[servers.Server], int]
 ) -> None:
@@ -121,9 +130,9 @@ def measure_cost(
         # The first run pays for the process's memory, and fills the table.
         work(source)
         finish(source)
-        before, rows = cpu_seconds(source), work(source)
+        before, rows = cpu_seconds_at_rest(source), work(source)
         finish(source)
-        return 1e9 * (cpu_seconds(source) - before) / rows
+        return 1e9 * (cpu_seconds_at_rest(source) - before) / rows
 
     title = f"{title}, the source's CPU in ns per row"
     clauses = f"{KINDS[kind]} PROPERTIES ('commit_interval_ms' = '100')"
@@ -144,7 +153,8 @@ def measure(figures: Figures, rounds: int, seconds: int) -> None:
         cuts = quantiles(steady_lags(events, kind, seconds), n=100)
         figures.add(f"{STEADY_RATE:,} rows/s, {kind}: lag, p50 in ms", "Millrace", cuts[49])
         figures.add(f"{STEADY_RATE:,} rows/s, {kind}: lag, p99 in ms", "Millrace", cuts[98])
-    for name, groups in [("Millrace", 256), ("One by one", 1)]:
+    # One by one it takes long, and the round trips leave nothing to chance.
+    for name, groups in [("Millrace", 256)] * rounds + [("One by one", 1)]:
         figures.add("Catching up, rows/s", name, catch_up_rate(events, groups))
     upserts = list(map(keyed.as_stream, keyed.batches(events, KEYS, 30)))
 

@@ -47,6 +47,9 @@ def measure(figures: Figures, commits: int, is_keyed: bool) -> None:
         figures.add(
             f"{title}, seconds to read in Polars", "Millrace", time.perf_counter() - started
         )
+        figures.add(
+            f"{title}, live files", "Millrace", servers.status(server)["tables"][0]["files"]
+        )
         figures.add(f"{title}, most live files", "Millrace", most_files)
         if sorted(found["id"]) != sorted(ids):
             raise RuntimeError("the table has other rows")
