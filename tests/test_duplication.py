@@ -226,8 +226,6 @@ def test_the_backlog_outlives_vacuums_and_past_its_cap_becomes_a_copy(sites, key
     a.sql("DELETE FROM d.t WHERE k = 3")
     wait_until(lambda: not list(path.glob("_millrace/*.tombstones")))
     edge = sites.duplicate(a, b, "d.t")
-    # `resume` would start over, and a copy whose receipt it cuts off is not counted.
-    edge.catch_up()
     assert_level(copies=1)
 
 

@@ -86,7 +86,7 @@ pub(crate) fn pieces(table: TableId, part: Part, staged: u64) -> impl Iterator<I
     // A crash may have left the last one unsynced.
     let start = staged.min(part.size).saturating_sub(1) / PIECE_SIZE * PIECE_SIZE;
     (start..part.size).step_by(PIECE_SIZE as usize).map(move |offset| {
-        let (part, key_hash) = (part.clone(), part.key);
+        let (part, key_hash) = (part.clone(), part.key_hash);
         let payload = move || {
             let mut bytes = Vec::new();
             bytes.put_u128(table.0.as_u128());

@@ -2,24 +2,24 @@
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
-use std::ops::Range;
 use std::sync::Arc;
 
 use millrace_schema::Table;
-use millrace_storage::Place;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::manifest::{CopyTerms, ShippedFile, Step};
+use super::grouping::{Grouping, Layer};
+use super::manifest::{CopyTerms, Step};
 use super::pins::Pin;
+use super::shipment::Kind;
 use super::tombstones::TombstoneFile;
-use super::{FOREIGN, Manifest, Marks, Received, Removal};
+use super::{FOREIGN, Manifest, Marks, Note, Received, Removal, Shipment};
 use crate::delta::now_millis;
 use crate::files::LiveFile;
-use crate::{DeltaLog, DeltaTable, TableError, TableFolder};
+use crate::{Add, DeltaLog, DeltaTable, TableError, TableFolder};
 
-/// A shipment takes no further commit past either of these.
+/// A shipment takes no further commit past any of these.
 const SHIPMENT_SIZE: u64 = 256 << 20;
 const SHIPMENT_COMMITS: u64 = 4096;
+const SHIPMENT_MEMORY: u64 = 16 << 20;
 
 /// What a duplication has yet to ship. It can be read beside the table's commits.
 pub struct Backlog {
@@ -31,49 +31,6 @@ pub struct Backlog {
     rows: u64,
     /// For a copy.
     tombstones: Vec<TombstoneFile>,
-}
-
-/// Parts to send in any order, and then a manifest.
-pub struct Shipment {
-    /// The definition that all of it can be read by.
-    pub table: Arc<Table>,
-    /// What the parts mean.
-    pub manifest: Manifest,
-    /// Those that the manifest names.
-    pub parts: Vec<Part>,
-    /// Nothing that comes after it is older.
-    pub planned_at: i64,
-}
-
-/// Bytes that never change, so that a key always stands for the same.
-#[derive(Clone)]
-pub struct Part {
-    /// A hash of its name.
-    pub key: u64,
-    /// In bytes.
-    pub size: u64,
-    source: Source,
-}
-
-#[derive(Clone)]
-enum Source {
-    File(TableFolder, Arc<str>),
-    Memory(Arc<[u8]>),
-}
-
-impl Part {
-    /// Appends some of its bytes to `out`.
-    pub fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<(), TableError> {
-        match &self.source {
-            Source::Memory(bytes) => {
-                out.extend_from_slice(&bytes[range.start as usize..range.end as usize])
-            }
-            Source::File(folder, name) => {
-                folder.at(&**name, |place| place.read_range(range, out))?
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Backlog {
@@ -103,7 +60,7 @@ impl Backlog {
     }
 
     /// `None` if only a new copy can bring the target up to date.
-    pub fn next_shipment(self) -> Result<Option<Shipment>, TableError> {
+    pub fn next_shipment(self, group_count: usize) -> Result<Option<Shipment>, TableError> {
         let to = Received { version: self.pin.version, seen: self.pin.marks.highest };
         let manifest = Manifest {
             from: self.received,
@@ -112,10 +69,14 @@ impl Backlog {
             copy: None,
             steps: Vec::new(),
         };
-        let mut shipment =
-            Shipment { table: self.table.clone(), manifest, parts: Vec::new(), planned_at: 0 };
+        let mut shipment = Shipment {
+            table: self.table.clone(),
+            manifest,
+            batches: vec![Vec::new()],
+            planned_at: 0,
+        };
         let planned = if self.pin.confirmed.is_some() {
-            self.add_commits(&mut shipment)
+            self.add_commits(&mut shipment, group_count)
         } else {
             self.add_copy(&mut shipment)
         };
@@ -138,20 +99,27 @@ impl Backlog {
             shipment.manifest.steps.push(Step::Clear);
         }
         for file in &self.tombstones {
-            self.add(shipment, Step::Tombstones, &file.contents, file.schema_version)?;
+            Layer::from(file.clone()).add_as_it_is(&self.folder, shipment)?;
+            // The next file may have the same keys.
+            shipment.begin_batch();
         }
+        let kind = Kind { are_tombstones: false, schema_version: log.schema_version() };
         for (_, file) in log.files.iter().filter(|(_, file)| file.add.origin().is_none()) {
-            self.add(shipment, Step::Rows, file, log.schema_version())?;
+            shipment.add_file(&self.folder, kind, file)?;
         }
         Ok(true)
     }
 
-    fn add_commits(&self, shipment: &mut Shipment) -> Result<bool, TableError> {
+    fn add_commits(&self, shipment: &mut Shipment, group_count: usize) -> Result<bool, TableError> {
         shipment.planned_at = now_millis();
-        let mut marks = self.pin.marks;
+        let (folder, table) = (&self.folder, &self.table.spec);
+        // A single group has all keys, and keeps their changes in order.
+        let needs_grouping = table.layout.is_keyed() && group_count > 1;
+        let (mut marks, mut layers, mut memory) = (self.pin.marks, Vec::new(), 0);
         for version in self.pin.version + 1..=self.latest_version {
             if marks.written - self.pin.marks.written >= SHIPMENT_SIZE
                 || version > self.pin.version + SHIPMENT_COMMITS
+                || memory >= SHIPMENT_MEMORY
             {
                 shipment.planned_at = self.folder.commit_time(version)?;
                 break;
@@ -159,12 +127,12 @@ impl Backlog {
             let mut commit = self.folder.recall_commit(version)?;
             marks = Marks::read(|name| commit.mark(name)).unwrap_or(marks);
             shipment.manifest.to = Received { version, seen: marks.highest };
-            let note = match commit.note.take() {
+            let mut note = match commit.note.take() {
                 Some(note) => note,
                 None if commit.changes_data => return Ok(false),
                 None => continue,
             };
-            match note.removal {
+            match note.removal.take() {
                 Some(Removal::All) => shipment.manifest.steps.push(Step::Clear),
                 Some(Removal::Partitions(names)) => {
                     shipment.manifest.steps.push(Step::DropPartitions(names))
@@ -172,52 +140,34 @@ impl Backlog {
                 Some(Removal::Unlisted) => return Ok(false),
                 None => {}
             }
-            for path in &note.tombstones {
-                let file = TombstoneFile::open(&self.folder, path)?;
-                self.add(shipment, Step::Tombstones, &file.contents, file.schema_version)?;
-            }
-            let own: HashSet<_> = note.files.iter().collect();
-            for add in commit.adds.into_iter().filter(|add| own.contains(&add.path)) {
-                self.add(
-                    shipment,
-                    Step::Rows,
-                    &LiveFile::open(&self.folder, add.into())?,
-                    note.schema_version,
-                )?;
+            for layer in self.layers_of(&note, commit.adds)? {
+                if needs_grouping {
+                    memory += layer.size_of_small_files();
+                    layers.push(layer);
+                } else {
+                    layer.add_as_it_is(folder, shipment)?;
+                }
             }
         }
-        Ok(true)
+        Grouping { folder, table, group_count, shipment }.add(&mut layers).map(|()| true)
     }
 
-    fn add(
-        &self,
-        shipment: &mut Shipment,
-        step: fn(ShippedFile) -> Step,
-        file: &LiveFile,
-        schema_version: u32,
-    ) -> Result<(), TableError> {
-        let name = file.add.local_path();
-        let (key, size) = (xxh3_64(name.as_bytes()), self.folder.at(&name, Place::describe)?.size);
-        shipment.parts.push(Part {
-            key,
-            size,
-            source: Source::File(self.folder.clone(), name.into()),
-        });
-        let mask = (!file.mask.is_empty()).then(|| {
-            let mut bytes = Vec::new();
-            file.mask.serialize_into(&mut bytes).expect("a vector takes any bytes");
-            let (key, size) = (xxh3_64_with_seed(&bytes, key), bytes.len() as u64);
-            shipment.parts.push(Part { key, size, source: Source::Memory(bytes.into()) });
-            (key, size)
-        });
-        let (rows, modified_at) = (file.rows, file.add.modification_time);
-        shipment.manifest.steps.push(step(ShippedFile {
-            data: (key, size),
-            mask,
-            rows,
-            schema_version,
-            modified_at,
-        }));
-        Ok(())
+    /// What one commit has of this site's, in the order in which it applies.
+    fn layers_of(&self, note: &Note, adds: Vec<Add>) -> Result<Vec<Layer>, TableError> {
+        let tombstones = |path: &String| TombstoneFile::open(&self.folder, path).map(Layer::from);
+        let mut layers = note.tombstones.iter().map(tombstones).collect::<Result<Vec<_>, _>>()?;
+        let own: HashSet<_> = note.files.iter().collect();
+        let adds = adds.into_iter().filter(|add| own.contains(&add.path));
+        let files = adds.map(|add| LiveFile::open(&self.folder, add.into()));
+        let kind = Kind { are_tombstones: false, schema_version: note.schema_version };
+        layers.push(Layer { kind, files: files.collect::<Result<_, _>>()? });
+        layers.retain(|layer| !layer.files.is_empty());
+        Ok(layers)
+    }
+}
+
+impl From<TombstoneFile> for Layer {
+    fn from(TombstoneFile { contents, schema_version, .. }: TombstoneFile) -> Self {
+        Self { kind: Kind { are_tombstones: true, schema_version }, files: vec![contents] }
     }
 }

@@ -46,9 +46,9 @@ pub(super) enum Step {
     DropPartitions(Vec<String>),
 }
 
-/// A Parquet file, just as the source has it.
+/// A Parquet file.
 #[derive(Serialize, Deserialize)]
-pub(super) struct ShippedFile {
+pub(crate) struct ShippedFile {
     /// Each of these is the key and the size of a part.
     pub data: (u64, u64),
     pub mask: Option<(u64, u64)>,
@@ -67,6 +67,14 @@ impl Manifest {
     /// Whether it has all of the source's rows, rather than its latest changes.
     pub fn is_copy(&self) -> bool {
         self.copy.is_some()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn files(&self) -> impl Iterator<Item = &ShippedFile> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Rows(file) | Step::Tombstones(file) => Some(file),
+            Step::Clear | Step::DropPartitions(_) => None,
+        })
     }
 
     /// Whether it changes no row.

@@ -1,13 +1,15 @@
 //! What a table keeps and does for its twins at other sites.
 //!
 //! The Delta log is the backlog. Each commit notes which of its files hold this site's own writes,
-//! and those are shipped as they are. A table without a twin pays for none of this.
+//! and shipments are made of those. A table without a twin pays for none of this.
 
 mod backlog;
+mod grouping;
 mod manifest;
 mod pins;
 mod receive;
 mod referee;
+mod shipment;
 mod tombstones;
 mod versions;
 
@@ -16,11 +18,12 @@ use millrace_schema::Table;
 use millrace_storage::Place;
 use serde::{Deserialize, Serialize};
 
-pub use self::backlog::{Backlog, Part, Shipment};
+pub use self::backlog::Backlog;
 pub use self::manifest::{Manifest, Received, staged_name};
 use self::pins::Pins;
 pub use self::pins::{Lag, Progress};
 pub use self::receive::Delivery;
+pub use self::shipment::{Part, Shipment};
 pub(crate) use self::tombstones::TombstoneWriter;
 use self::tombstones::Tombstones;
 pub use self::versions::Stamping;

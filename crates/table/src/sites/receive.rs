@@ -53,7 +53,7 @@ impl Delivery {
         })
     }
 
-    fn read(
+    pub(crate) fn read(
         &self,
         file: &ShippedFile,
         columns: &[Column],

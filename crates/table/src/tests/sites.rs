@@ -1,7 +1,9 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use millrace_core::Origin;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use millrace_core::{Origin, group_of};
 use millrace_decode::{Columns, logged_columns};
 use millrace_schema::{Selection, Twin};
 
@@ -9,6 +11,7 @@ use super::*;
 use crate::delta::now_stamp;
 
 const KEYS: u32 = 150;
+const GROUPS: usize = 4;
 
 fn origin(site: usize) -> Origin {
     Origin::new(site as u16, TableId::from_u128(site as u128))
@@ -19,16 +22,26 @@ struct Edge {
     to: usize,
     size_max: u64,
     on_the_way: Option<(Delivery, TempDir)>,
+    /// Of that shipment's parts, by their names there: the batch, and the hash group within it.
+    groups: BTreeMap<String, (usize, usize)>,
 }
 
 impl Scene {
     fn change(&mut self, key: u32, value: Option<u32>) {
+        self.change_all(&[(key, value)]);
+    }
+
+    /// In one commit. A key without a value is deleted.
+    fn change_all(&mut self, changes: &[(u32, Option<u32>)]) {
         let mut columns = Columns::new(&logged_columns(&self.table.spec));
-        columns.push_bits(0, key.into());
-        columns.push_bits(1, value.unwrap_or(0).into());
-        columns.end_operation(value.is_none());
+        for &(key, value) in changes {
+            columns.push_bits(0, key.into());
+            columns.push_bits(1, value.unwrap_or(0).into());
+            columns.end_operation(value.is_none());
+        }
         let (stamping, now) = (self.writer.stamping(&self.table).unwrap(), now_stamp());
-        let writes = stamping.stamp(&columns.take_batch().unwrap(), &[(now, 1)]).unwrap();
+        let writes =
+            stamping.stamp(&columns.take_batch().unwrap(), &[(now, changes.len())]).unwrap();
         let mutations = condense(&stamping.table.spec, &writes, WriteMode::default()).unwrap();
         self.writer
             .commit::<TableError>(&self.table, now, 1, mutations.into_iter().map(Ok))
@@ -63,18 +76,22 @@ impl Edge {
             ..Progress::default()
         };
         let Scene { writer, table, .. } = &mut sites[self.from];
-        let Shipment { manifest, parts, .. } = loop {
+        let Shipment { manifest, batches, .. } = loop {
             let backlog = writer
                 .backlog(table, &self.to.to_string(), self.size_max, progress)
                 .unwrap()
                 .unwrap();
-            match backlog.next_shipment().unwrap() {
+            match backlog.next_shipment(GROUPS).unwrap() {
                 Some(shipment) => break shipment,
                 None => assert!(!std::mem::replace(&mut progress.needs_copy, true)),
             }
         };
         let inbox = tempfile::tempdir().unwrap();
-        for part in parts {
+        self.groups.clear();
+        let numbered =
+            |(at, parts): (usize, Vec<Part>)| parts.into_iter().map(move |part| (at, part));
+        for (batch, part) in batches.into_iter().enumerate().flat_map(numbered) {
+            self.groups.insert(staged_name(part.key), (batch, group_of(part.key_hash, GROUPS)));
             let mut bytes = Vec::new();
             part.read(0..part.size, &mut bytes).unwrap();
             std::fs::write(inbox.path().join(staged_name(part.key)), bytes).unwrap();
@@ -96,7 +113,13 @@ fn mesh(count: usize, mut size_max: impl FnMut() -> u64) -> (Vec<Scene>, Vec<Edg
         sites[to].table = twin(to).following(twin(from)).unwrap().into();
         let Scene { writer, table, .. } = &mut sites[to];
         writer.expect_shipments(table, origin(from)).unwrap();
-        edges.push(Edge { from, to, size_max: size_max(), on_the_way: None });
+        edges.push(Edge {
+            from,
+            to,
+            size_max: size_max(),
+            on_the_way: None,
+            groups: BTreeMap::new(),
+        });
     }
     (sites, edges)
 }
@@ -147,6 +170,44 @@ fn sites_end_with_the_last_writes_through_delays_copies_and_upkeep() {
             assert_eq!(site.tombstone_files(), 0, "seed {seed}");
         }
     }
+}
+
+#[test]
+fn a_backlog_has_each_key_once_and_deals_small_files_to_the_groups() {
+    let (mut sites, mut edges) = mesh(2, || u64::MAX);
+    edges.truncate(1);
+    settle(&mut sites, &mut edges);
+    let (mut random, mut keys) = (fastrand::Rng::with_seed(1), BTreeSet::new());
+    for commit in 0..40 {
+        let is_large = commit % 20 == 10;
+        let change =
+            |_| (random.u32(..400_000) * 5000, (random.u8(..9) > 0).then(|| random.u32(..1 << 31)));
+        let changes: Vec<_> = (0..if is_large { 20_000 } else { 3000 }).map(change).collect();
+        keys.extend(changes.iter().map(|change| change.0 as i32));
+        sites[0].change_all(&changes);
+    }
+    edges[0].step(&mut sites);
+
+    let (Edge { on_the_way, groups, .. }, mut shipped) = (&edges[0], Vec::<i32>::new());
+    let (delivery, key) = (&on_the_way.as_ref().unwrap().0, &sites[0].table.spec.columns[..1]);
+    let (mut whole_files, mut dealt_to) = (0, BTreeSet::new());
+    for file in delivery.manifest.files() {
+        let (batch, group) = groups[&staged_name(file.data.0)];
+        assert_eq!(batch, 1);
+        if file.mask.is_some() {
+            whole_files += 1;
+        } else {
+            dealt_to.insert(group);
+        }
+        for rows in delivery.read(file, key).unwrap() {
+            shipped.extend(rows.unwrap().column(0).as_primitive::<Int32Type>().values());
+        }
+    }
+    shipped.sort();
+    assert!(shipped == Vec::from_iter(keys));
+    assert!(whole_files == 2 && dealt_to.len() > 1, "{whole_files} {dealt_to:?}");
+    settle(&mut sites, &mut edges);
+    assert!(sites[1].lines() == sites[0].lines());
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use futures_lite::future::or;
 use millrace_schema::{Table, TableName};
-use millrace_table::{Backlog, Progress, Shipment};
+use millrace_table::{Backlog, Part, Progress, Received, Shipment};
 
 use super::shipping::Shipping;
 use super::{DELTA_ONLY, StoredEdge};
@@ -38,6 +38,8 @@ pub(in crate::coordinator) struct Edge {
     /// Until a copy is committed: its size, and the count of shipped bytes at which it is all there.
     copy: Cell<(u64, u64)>,
     copies: Cell<u64>,
+    /// Where a copy ends. If its own receipt is lost, the next one tells whether it arrived.
+    uncounted_copy: Cell<Option<Received>>,
     /// Of the last shipment, in case the target refuses it.
     confirmed_parts: RefCell<HashSet<u64>>,
     /// What the target was last known to call the table.
@@ -61,6 +63,7 @@ impl Edge {
             last_error,
             copy,
             copies,
+            uncounted_copy: Cell::default(),
             confirmed_parts: RefCell::default(),
             name_at_target: RefCell::default(),
             retry_pause,
@@ -148,9 +151,14 @@ impl Edge {
         let mut progress = Progress::default();
         loop {
             progress.received = receipt.received;
+            if self.uncounted_copy.take().is_some_and(|end| Some(end) == receipt.received) {
+                self.copies.update(|count| count + 1);
+            }
             self.name_at_target.replace(Some(followed.spec.name.clone()));
             let (backlog, latest) = self.backlog(&publisher, progress).await?;
-            let Some(shipment) = coordinator.context.pool.run(|| backlog.next_shipment()).await?
+            let groups = self.stored.settings.groups;
+            let Some(shipment) =
+                coordinator.context.pool.run(move || backlog.next_shipment(groups)).await?
             else {
                 progress.needs_copy = !progress.needs_copy;
                 progress.needs_copy.then_some(()).ok_or("files of the table are missing")?;
@@ -196,16 +204,19 @@ impl Edge {
         shipment: Shipment,
         Receipt { mut staged, .. }: Receipt,
     ) -> Result<Receipt, SinkError> {
-        let (Shipment { table, manifest, parts, .. }, mut mutations) = (shipment, Vec::new());
+        let Shipment { table, manifest, batches, .. } = shipment;
         let (to, is_copy, mut size, mut lacking) = (manifest.to, manifest.is_copy(), 0, 0);
-        let keys = parts.iter().map(|part| part.key).collect();
-        for part in parts {
+        let keys = batches.iter().flatten().map(|part| part.key).collect();
+        let mut what_is_lacking = |part: Part| {
             let staged = staged.remove(&part.key).unwrap_or(0);
             (size, lacking) = (size + part.size, lacking + part.size.saturating_sub(staged));
-            if staged != part.size || !self.confirmed_parts.borrow().contains(&part.key) {
-                mutations.extend(pieces(table.id, part, staged));
-            }
-        }
+            let is_there = staged == part.size && self.confirmed_parts.borrow().contains(&part.key);
+            (!is_there).then(|| pieces(table.id, part, staged))
+        };
+        let mutations = |parts: Vec<Part>| {
+            parts.into_iter().filter_map(&mut what_is_lacking).flatten().collect()
+        };
+        let batches: Vec<_> = batches.into_iter().map(mutations).collect();
         if !staged.is_empty() {
             shipping
                 .post(Letter { obsolete: staged.into_keys().collect(), ..Letter::new(&table) })
@@ -215,14 +226,16 @@ impl Edge {
             self.copy.set((size, self.shipped_bytes() + lacking));
             self.state.set(DuplicationState::Copying);
         }
-        shipping.ship(mutations).await?;
+        for batch in batches {
+            shipping.ship(batch).await?;
+        }
+        self.uncounted_copy.set(is_copy.then_some(to));
         self.confirmed_parts.replace(keys);
         let receipt =
             shipping.post(Letter { manifest: Some(manifest), ..Letter::new(&table) }).await?;
         if receipt.received != Some(to) {
             return Err("the target's table has moved meanwhile".into());
         }
-        self.copies.update(|count| count + u64::from(is_copy));
         self.handle_success();
         Ok(receipt)
     }

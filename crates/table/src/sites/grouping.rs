@@ -1,0 +1,188 @@
+//! Puts a keyed table's changes into batches, in which no key is in two hash groups.
+//!
+//! A batch has only each key's last change. The rows of small files are dealt to the groups by the
+//! hash of their key. A large file has one bucket of those hashes, and is a group as it is: a second
+//! encoding would cost the source more than all else that it does for a duplication.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, UInt32Array};
+use arrow_select::concat::concat_batches;
+use arrow_select::take::take_record_batch;
+use foldhash::{HashSet, HashSetExt};
+use millrace_core::group_of;
+use millrace_schema::{Column, TableSpec};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::shipment::{Kind, Shipment};
+use super::tombstones::columns_of;
+use super::versions::hidden_columns;
+use crate::files::LiveFile;
+use crate::keys::{hashes_of, keys_of};
+use crate::reader::{Reader, live_row_numbers};
+use crate::{FileEncoder, TableError, TableFolder, batch_size};
+
+/// A batch's keys are all in memory, unless it has a single layer.
+const BATCH_ROWS: u64 = 512 << 10;
+/// Below this, a file's own request and sync cost about as much as its rows.
+const SMALL_FILE_SIZE: u64 = 64 << 10;
+/// Fewer groups are used if they would get less.
+const GROUP_SIZE_MIN: u64 = 256 << 10;
+/// So many decoded bytes are dealt at a time.
+const DEAL_SIZE: usize = 16 << 20;
+
+/// Files that have no key in common: a commit's rows, or one file of tombstones.
+pub(super) struct Layer {
+    pub kind: Kind,
+    pub files: Vec<LiveFile>,
+}
+
+fn is_small(file: &LiveFile) -> bool {
+    file.add.size < SMALL_FILE_SIZE
+}
+
+impl Layer {
+    /// About the memory that it takes in a shipment.
+    pub fn size_of_small_files(&self) -> u64 {
+        self.files.iter().filter(|file| is_small(file)).map(LiveFile::live_size).sum()
+    }
+
+    pub fn add_as_it_is(
+        &self,
+        folder: &TableFolder,
+        shipment: &mut Shipment,
+    ) -> Result<(), TableError> {
+        self.files.iter().try_for_each(|file| shipment.add_file(folder, self.kind, file))
+    }
+
+    fn rows(&self) -> u64 {
+        self.files.iter().map(LiveFile::live_rows).sum()
+    }
+}
+
+pub(super) struct Grouping<'a> {
+    pub folder: &'a TableFolder,
+    pub table: &'a TableSpec,
+    pub group_count: usize,
+    pub shipment: &'a mut Shipment,
+}
+
+impl Grouping<'_> {
+    /// The oldest layer comes first.
+    pub fn add(mut self, mut layers: &mut [Layer]) -> Result<(), TableError> {
+        while !layers.is_empty() {
+            let mut rows = 0;
+            let fits = |layer: &&Layer| {
+                rows += layer.rows();
+                rows <= BATCH_ROWS
+            };
+            let length = layers.iter().take_while(fits).count().max(1);
+            self.shipment.begin_batch();
+            match layers.split_off_mut(..length).expect("there are so many") {
+                [layer] => layer.add_as_it_is(self.folder, self.shipment)?,
+                batch => {
+                    self.mask_outdated(batch)?;
+                    self.add_batch(batch)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mask_outdated(&self, batch: &mut [Layer]) -> Result<(), TableError> {
+        let key: Vec<_> = self.table.key_columns().cloned().collect();
+        let mut later = HashSet::with_capacity(batch.iter().map(Layer::rows).sum::<u64>() as usize);
+        for Layer { kind, files } in batch.iter_mut().rev() {
+            for file in files.iter_mut() {
+                let mut hashes = Vec::new();
+                for keys in Reader::new(self.folder, &key, kind.schema_version).live_rows(file)? {
+                    hashes.extend(hashes_of(self.table, &keys?)?);
+                }
+                let newest_first = live_row_numbers(file)?.rev().zip(hashes.into_iter().rev());
+                let outdated = newest_first.filter(|&(_, hash)| !later.insert(hash));
+                let mut rows: Vec<_> = outdated.map(|(row, _)| row).collect();
+                rows.reverse();
+                Arc::make_mut(&mut file.mask).extend(rows);
+            }
+            files.retain(|file| file.live_rows() > 0);
+        }
+        Ok(())
+    }
+
+    fn add_batch(&mut self, batch: &[Layer]) -> Result<(), TableError> {
+        let size: u64 = batch.iter().map(Layer::size_of_small_files).sum();
+        let groups = ((size / GROUP_SIZE_MIN) as usize).clamp(1, self.group_count);
+        let mut small_files = BTreeMap::<_, Vec<_>>::new();
+        for Layer { kind, files } in batch {
+            for file in files {
+                match is_small(file) {
+                    true => small_files.entry(*kind).or_default().push(file),
+                    false => self.shipment.add_file(self.folder, *kind, file)?,
+                }
+            }
+        }
+        small_files.into_iter().try_for_each(|(kind, files)| self.deal_files(kind, &files, groups))
+    }
+
+    fn deal_files(
+        &mut self,
+        kind: Kind,
+        files: &[&LiveFile],
+        groups: usize,
+    ) -> Result<(), TableError> {
+        // The target fills in later columns by its own defaults.
+        let as_then = |column: &Column| column.as_of(kind.schema_version);
+        let columns = self.table.columns.iter().filter_map(as_then).collect();
+        let table = TableSpec { columns, ..self.table.clone() };
+        let columns = match kind.are_tombstones {
+            true => columns_of(&table),
+            false => table.columns.iter().cloned().chain(hidden_columns()).collect(),
+        };
+        let reader = Reader::new(self.folder, &columns, kind.schema_version);
+        let (mut held, mut size) = (Vec::new(), 0);
+        for file in files {
+            for rows in reader.live_rows(file)? {
+                if size >= DEAL_SIZE {
+                    self.deal(&table, kind, &std::mem::take(&mut held), groups)?;
+                    size = 0;
+                }
+                let rows = rows?;
+                size += batch_size(&rows);
+                held.push(rows);
+            }
+        }
+        self.deal(&table, kind, &held, groups)
+    }
+
+    fn deal(
+        &mut self,
+        table: &TableSpec,
+        kind: Kind,
+        batches: &[RecordBatch],
+        groups: usize,
+    ) -> Result<(), TableError> {
+        let Some(first) = batches.first() else { return Ok(()) };
+        let all = concat_batches(first.schema_ref(), batches)?;
+        let mut shares = vec![Vec::new(); groups];
+        // Unlike the index's hash, this one is the same after a restart, so what is staged still fits.
+        for (key, row) in keys_of(table, &all)?.iter().zip(0..) {
+            shares[group_of(xxh3_64(key.data()), groups)].push(row);
+        }
+        for (group, share) in shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty())
+        {
+            let rows = take_record_batch(&all, &UInt32Array::from(share))?;
+            self.shipment.add_group(group, kind, encode(&rows)?, rows.num_rows() as u64);
+        }
+        Ok(())
+    }
+}
+
+fn encode(rows: &RecordBatch) -> Result<Vec<u8>, TableError> {
+    let (mut encoder, mut pieces) = (FileEncoder::new(rows)?, Vec::new());
+    for step in FileEncoder::steps(rows) {
+        pieces.extend(encoder.write(&step)?);
+    }
+    pieces.extend(encoder.finish()?.0);
+    Ok(pieces.concat())
+}
