@@ -3,6 +3,7 @@
 pub(crate) mod blocking_pool;
 pub(crate) mod clock;
 pub(crate) mod condition;
+mod cpu_clock;
 mod latch;
 pub(crate) mod mailbox;
 mod readiness;

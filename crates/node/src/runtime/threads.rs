@@ -2,7 +2,6 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::tasks::{supervise, supervised};
-use super::watchdog::Watchdog;
+use super::watchdog::Watch;
 use crate::NodeError;
 
 /// A task that decodes or encodes gives way to I/O and other tasks after this long.
@@ -75,29 +74,23 @@ fn run_in_slices(
     cpu: Option<usize>,
     main: impl Future<Output = ()> + 'static,
 ) -> Result<(), NodeError> {
-    let watchdog = &Arc::new(Watchdog::default());
-    let outcome = std::thread::scope(|scope| {
-        // Started first, so that it is not pinned with this thread.
-        let (_run, running) = std::sync::mpsc::channel();
-        Builder::new()
-            .name("watchdog".into())
-            .spawn_scoped(scope, move || watchdog.watch(&running))
-            .map_err(|error| NodeError::Executor(error.to_string()))?;
-        let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
-            .io_memory(REGISTERED_IO_MEMORY)
-            .preempt_timer(slice);
-        let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
-        // This polls it at once. Otherwise the very first task could be the one that is stranded.
-        executor.spawn(supervised(watchdog.clone().answer())).detach();
-        Ok::<_, NodeError>(executor.run(async {
-            let outcome = supervise(main).await;
-            // A dropped file is closed only when the executor next turns to its I/O.
-            glommio::timer::sleep(Duration::from_millis(1)).await;
-            watchdog.forget_executor();
-            outcome
-        }))
+    // First, so that the watchdog is not pinned with this thread.
+    let watch = Watch::begin().map_err(|error| NodeError::Executor(error.to_string()))?;
+    let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
+        .io_memory(REGISTERED_IO_MEMORY)
+        .preempt_timer(slice);
+    let executor = builder.make().map_err(|error| NodeError::Executor(error.to_string()))?;
+    // This polls it at once. Otherwise the very first task could be the one that is stranded.
+    executor.spawn(supervised(watch.answer())).detach();
+    let outcome = executor.run(async {
+        let outcome = supervise(main).await;
+        // A dropped file is closed only when the executor next turns to its I/O.
+        glommio::timer::sleep(Duration::from_millis(1)).await;
+        watch.forget_executor();
+        outcome
     });
-    outcome?.or_else(|panic| resume_unwind(panic))
+    drop(executor);
+    outcome.or_else(|panic| resume_unwind(panic))
 }
 
 #[cfg(test)]
@@ -118,5 +111,22 @@ mod tests {
             done.send(run_in_slices(Duration::from_micros(20), None, give_way).is_ok())
         });
         assert_eq!(finished.recv_timeout(Duration::from_secs(20)), Ok(true));
+    }
+
+    #[test]
+    fn an_idle_executor_is_left_asleep() {
+        let sleeps = || {
+            let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+            let count =
+                status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            count.unwrap().trim().parse::<u32>().unwrap()
+        };
+        let idle = async move {
+            let before = sleeps();
+            glommio::timer::sleep(Duration::from_secs(4)).await;
+            // Waking it at each of the watchdog's looks would take more than 20.
+            assert!(sleeps() - before < 15);
+        };
+        run_executor(None, idle).unwrap();
     }
 }
