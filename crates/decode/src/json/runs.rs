@@ -34,7 +34,7 @@ impl Runs {
             scanner.peek().ok().map(|_| scanner)
         };
         let Some(first) = record_after(position) else { return position };
-        if !shape.fits(first) {
+        if !shape.fits(first, scratch) {
             *shape = Shape::of(first, keys, ignores_unknown, rows).unwrap_or_default();
         }
         with_best_instructions(
@@ -95,12 +95,9 @@ impl Shape {
     }
 
     /// Whether the record at the scanner has it.
-    fn fits(&self, mut scanner: Scanner<'_>) -> bool {
-        let passed = self.leads.iter().try_for_each(|lead| {
-            scanner.position = lead.end_at(scanner.input, scanner.position)?;
-            scanner.value_text(&mut Vec::new()).ok().map(drop)
-        });
-        passed.is_some() && !self.leads.is_empty() && scanner.peek() == Ok(b'}')
+    fn fits(&self, scanner: Scanner<'_>, scratch: &mut Vec<u8>) -> bool {
+        let cells = &mut vec![Cell::NULL; self.leads.len()];
+        !cells.is_empty() && self.split(scanner, cells, &mut Copies::default(), scratch).is_some()
     }
 
     /// Finds the values of the record at the scanner and returns its end, if it has this shape.

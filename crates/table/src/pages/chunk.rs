@@ -25,7 +25,7 @@ pub(crate) struct Chunk {
     /// Of the rows of the open page.
     validity: NullBufferBuilder,
     /// The open page's values, if they are in the dictionary.
-    pub(super) indices: Vec<u16>,
+    indices: Vec<u16>,
     pages: Vec<CompressedPage>,
     compressed_size: usize,
     row_count: usize,
@@ -158,12 +158,11 @@ impl Chunk {
         });
         let mut out =
             TrackedWrite::new(Vec::with_capacity(self.compressed_size + 64 * self.pages.len()));
-        let (mut encodings, mut uncompressed_size, mut data_offset) =
-            (vec![Encoding::RLE], 0, None);
+        let (mut uncompressed_size, mut data_offset) = (0, None);
         let pages = Vec::from_iter(dictionary_page.transpose()?.into_iter().chain(self.pages));
         let encoding_stats = count_by_encoding(&pages);
+        let encodings = encoding_stats.iter().map(|each| each.encoding).chain([Encoding::RLE]);
         for page in pages {
-            encodings.push(page.encoding());
             let is_data = page.compressed_page().is_data_page();
             let written = SerializedPageWriter::new(&mut out).write_page(page)?;
             uncompressed_size += written.uncompressed_size;
@@ -172,7 +171,7 @@ impl Chunk {
         let bytes = Bytes::from(out.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(self.column)
             .set_compression(Compression::ZSTD(zstd_level()))
-            .set_encodings(encodings)
+            .set_encodings(encodings.collect())
             .set_page_encoding_stats(encoding_stats)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed_size as i64)

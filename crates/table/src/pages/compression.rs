@@ -58,7 +58,7 @@ impl PageCompressor {
         compress(&mut self.searching, [&[], page])
     }
 
-    /// The page is its integers and then its text.
+    /// The page is two kinds of bytes, such as lengths and then text.
     pub(super) fn compress_values(
         &mut self,
         column: usize,

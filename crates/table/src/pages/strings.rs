@@ -44,14 +44,7 @@ impl StringWriter {
     }
 
     fn add(&mut self, values: &impl Layout, compressor: &mut PageCompressor) -> Result<()> {
-        if self.uses_dictionary {
-            self.dictionary.expect(values.len());
-        }
-        let indices = values.present_rows().map(
-            #[inline(always)]
-            |row| self.dictionary.index_of(values.text(row), |new| self.bounds.include(new.bytes)),
-        );
-        if self.uses_dictionary && !self.chunk.add_indices(values.present_count(), indices) {
+        if self.uses_dictionary && !self.add_as_indices(values) {
             self.end_page(compressor)?;
             self.uses_dictionary = false;
         }
@@ -61,6 +54,16 @@ impl StringWriter {
         }
         self.text_size += text_size;
         Ok(())
+    }
+
+    /// Returns whether the dictionary had room for all. If not, the page has none of them.
+    fn add_as_indices(&mut self, values: &impl Layout) -> bool {
+        self.dictionary.expect(values.len());
+        let indices = values.present_rows().map(
+            #[inline(always)]
+            |row| self.dictionary.index_of(values.text(row), |new| self.bounds.include(new.bytes)),
+        );
+        self.chunk.add_indices(values.present_count(), indices)
     }
 
     /// What the least and the greatest value have in common, all have, so only the first repeats it.
