@@ -4,7 +4,8 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import servers
@@ -12,6 +13,8 @@ from figures import Figures
 
 WORKLOADS = ["http-small", "http-sync", "native-small", "bulk-json", "bulk-csv", "bulk-arrow"]
 WORKLOADS += ["upsert", "txn"]
+# Twice the longest time that the watchdog leaves a shard asleep.
+IDLE_SECONDS = 16
 REPORTS = servers.TARGET / "reports"
 # Each is compared with its workload's defaults.
 SHAPES: dict[str, dict[str, list[str | int]]] = {
@@ -83,29 +86,42 @@ def measure_traffic(figures: Figures, seconds: int, only: str) -> None:
                 add(workload, shape, servers.bench(server, workload, seconds, *access))
 
 
+def cpu_per_row(
+    nodes: list[servers.Server], workload: str, seconds: int, options: list[str | int]
+) -> float:
+    """In nanoseconds. Each node gets the same load, at the same time."""
+
+    def rows_in(seconds: int) -> float:
+        with ThreadPoolExecutor() as pool:
+            runs = pool.map(lambda node: servers.bench(node, workload, seconds, *options), nodes)
+        return float(sum(run["rows_per_second"] * run["seconds"] for run in runs))
+
+    # The first run pays for the process's memory.
+    rows_in(2)
+    before, rows = sum(map(servers.cpu_seconds, nodes)), rows_in(seconds)
+    return 1e9 * (sum(map(servers.cpu_seconds, nodes)) - before) / rows
+
+
 def measure_scaling(figures: Figures, seconds: int) -> None:
-    """At a fixed rate, with every CPU open to the node, so that only the shards differ."""
+    """At a fixed rate. Two nodes have the CPUs and the load of two shards, and share nothing."""
+    setups: list[tuple[str, list[int | str], int, int]] = [
+        ("Millrace", [servers.ALL_CPUS], 2, 2),
+        ("two nodes with half the load each", [servers.SERVER_CPU, servers.CLIENT_CPU], 1, 1),
+        ("one shard with half the load", [servers.ALL_CPUS], 1, 1),
+        ("one shard with all the load", [servers.ALL_CPUS], 1, 2),
+    ]
     for workload, rate, connections, options in [
         ("bulk-json", 1_000_000, 2, []),
         ("native-small", 200_000, 16, []),
         ("http-small", 500_000, 128, ["--rows", "100"]),
         ("http-small", 15_000, 128, []),
     ]:
-        for name, shards, loads in [
-            ("Millrace", 2, 2),
-            ("one shard with half the load", 1, 1),
-            ("one shard with all the load", 1, 2),
-        ]:
+        title = f"{' '.join([workload, *options])}, CPU in ns per row on two shards"
+        for name, cpus, shards, loads in setups:
             offer: list[str | int] = ["--rates", rate * loads, "--connections", connections * loads]
-            with servers.millrace(cpu=servers.ALL_CPUS, shards=shards) as server:
-                # The first run pays for the process's memory.
-                servers.runs(server, workload, 2, *offer, *options)
-                before = servers.cpu_seconds(server)
-                [run] = servers.runs(server, workload, seconds, *offer, *options)
-                rows = run["rows_per_second"] * run["seconds"]
-                cost = 1e9 * (servers.cpu_seconds(server) - before) / rows
-                title = " ".join([workload, *options])
-                figures.add(f"{title}, CPU in ns per row on two shards", name, cost)
+            with ExitStack() as stack:
+                nodes = [stack.enter_context(servers.millrace("", cpu, shards)) for cpu in cpus]
+                figures.add(title, name, cpu_per_row(nodes, workload, seconds, [*offer, *options]))
     for name, shards in [("Millrace", 64), ("on one shard", 1)]:
         for title, value in spread_over(shards, seconds).items():
             figures.add(f"64 shards, {title}", name, value)
@@ -131,9 +147,9 @@ def spread_over(shards: int, seconds: int) -> dict[str, float]:
         pushes = sum(shard["txn_state_pushes"] for shard in servers.status(server)["shards"])
         time.sleep(2)
         before = servers.cpu_seconds(server)
-        time.sleep(seconds)
+        time.sleep(IDLE_SECONDS)
         return {
             "files per commit": files / commits,
             "pushes per commit and shard": pushes / commits / shards,
-            "idle, % of a core": 100 * (servers.cpu_seconds(server) - before) / seconds,
+            "idle, % of a core": 100 * (servers.cpu_seconds(server) - before) / IDLE_SECONDS,
         }
