@@ -19,7 +19,7 @@ use crate::{Add, DeltaLog, DeltaTable, TableError, TableFolder};
 /// A shipment takes no further commit past any of these.
 const SHIPMENT_SIZE: u64 = 256 << 20;
 const SHIPMENT_COMMITS: u64 = 4096;
-const SHIPMENT_MEMORY: u64 = 16 << 20;
+const SMALL_FILES_SIZE: u64 = 16 << 20;
 
 /// What a duplication has yet to ship. It can be read beside the table's commits.
 pub struct Backlog {
@@ -78,7 +78,7 @@ impl Backlog {
         let planned = if self.pin.confirmed.is_some() {
             self.add_commits(&mut shipment, group_count)
         } else {
-            self.add_copy(&mut shipment)
+            self.add_copy(&mut shipment, group_count)
         };
         match planned {
             Err(TableError::Io { cause, .. })
@@ -91,18 +91,16 @@ impl Backlog {
         }
     }
 
-    fn add_copy(&self, shipment: &mut Shipment) -> Result<bool, TableError> {
+    fn add_copy(&self, shipment: &mut Shipment, group_count: usize) -> Result<bool, TableError> {
         let log = DeltaLog::open_at(&self.folder, &self.table, Some(self.pin.version))?;
         let has_late_rows = log.mark(FOREIGN).is_some();
         shipment.manifest.copy = Some(CopyTerms { seen: log.seen().collect(), has_late_rows });
         if !self.table.spec.layout.is_keyed() {
             shipment.manifest.steps.push(Step::Clear);
         }
-        for file in &self.tombstones {
-            Layer::from(file.clone()).add_as_it_is(&self.folder, shipment)?;
-            // The next file may have the same keys.
-            shipment.begin_batch();
-        }
+        let tombstones: Vec<_> = self.tombstones.iter().cloned().map(Layer::from).collect();
+        Grouping::new(&self.folder, &self.table.spec, group_count, shipment)
+            .add_unordered(&tombstones)?;
         let kind = Kind { are_tombstones: false, schema_version: log.schema_version() };
         for (_, file) in log.files.iter().filter(|(_, file)| file.add.origin().is_none()) {
             shipment.add_file(&self.folder, kind, file)?;
@@ -115,11 +113,11 @@ impl Backlog {
         let (folder, table) = (&self.folder, &self.table.spec);
         // A single group has all keys, and keeps their changes in order.
         let needs_grouping = table.layout.is_keyed() && group_count > 1;
-        let (mut marks, mut layers, mut memory) = (self.pin.marks, Vec::new(), 0);
+        let (mut marks, mut layers, mut small_size) = (self.pin.marks, Vec::new(), 0);
         for version in self.pin.version + 1..=self.latest_version {
             if marks.written - self.pin.marks.written >= SHIPMENT_SIZE
                 || version > self.pin.version + SHIPMENT_COMMITS
-                || memory >= SHIPMENT_MEMORY
+                || small_size >= SMALL_FILES_SIZE
             {
                 shipment.planned_at = self.folder.commit_time(version)?;
                 break;
@@ -142,14 +140,14 @@ impl Backlog {
             }
             for layer in self.layers_of(&note, commit.adds)? {
                 if needs_grouping {
-                    memory += layer.size_of_small_files();
+                    small_size += layer.size_of_small_files();
                     layers.push(layer);
                 } else {
                     layer.add_as_it_is(folder, shipment)?;
                 }
             }
         }
-        Grouping { folder, table, group_count, shipment }.add(&mut layers).map(|()| true)
+        Grouping::new(folder, table, group_count, shipment).add_in_order(&mut layers).map(|()| true)
     }
 
     /// What one commit has of this site's, in the order in which it applies.

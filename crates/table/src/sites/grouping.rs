@@ -31,6 +31,9 @@ const SMALL_FILE_SIZE: u64 = 64 << 10;
 const GROUP_SIZE_MIN: u64 = 256 << 10;
 /// So many decoded bytes are dealt at a time.
 const DEAL_SIZE: usize = 16 << 20;
+/// Dealt rows stay in memory, and may compress far worse than they did together. Past this, a
+/// shipment's small files go as they are too.
+const DEALT_SIZE_MAX: usize = 32 << 20;
 
 /// Files that have no key in common: a commit's rows, or one file of tombstones.
 pub(super) struct Layer {
@@ -43,7 +46,7 @@ fn is_small(file: &LiveFile) -> bool {
 }
 
 impl Layer {
-    /// About the memory that it takes in a shipment.
+    /// Without their masked rows.
     pub fn size_of_small_files(&self) -> u64 {
         self.files.iter().filter(|file| is_small(file)).map(LiveFile::live_size).sum()
     }
@@ -62,15 +65,25 @@ impl Layer {
 }
 
 pub(super) struct Grouping<'a> {
-    pub folder: &'a TableFolder,
-    pub table: &'a TableSpec,
-    pub group_count: usize,
-    pub shipment: &'a mut Shipment,
+    folder: &'a TableFolder,
+    table: &'a TableSpec,
+    group_count: usize,
+    shipment: &'a mut Shipment,
+    dealt_size: usize,
 }
 
-impl Grouping<'_> {
+impl<'a> Grouping<'a> {
+    pub fn new(
+        folder: &'a TableFolder,
+        table: &'a TableSpec,
+        group_count: usize,
+        shipment: &'a mut Shipment,
+    ) -> Self {
+        Self { folder, table, group_count, shipment, dealt_size: 0 }
+    }
+
     /// The oldest layer comes first.
-    pub fn add(mut self, mut layers: &mut [Layer]) -> Result<(), TableError> {
+    pub fn add_in_order(mut self, mut layers: &mut [Layer]) -> Result<(), TableError> {
         while !layers.is_empty() {
             let mut rows = 0;
             let fits = |layer: &&Layer| {
@@ -83,10 +96,23 @@ impl Grouping<'_> {
                 [layer] => layer.add_as_it_is(self.folder, self.shipment)?,
                 batch => {
                     self.mask_outdated(batch)?;
-                    self.add_batch(batch)?;
+                    for (kind, file) in self.deal_small_files(batch)? {
+                        self.shipment.add_file(self.folder, kind, file)?;
+                    }
                 }
             }
         }
+        Ok(())
+    }
+
+    /// For layers in which only versions tell a key's last change, so that none can be left out.
+    /// What is added next has a batch of its own.
+    pub fn add_unordered(mut self, layers: &[Layer]) -> Result<(), TableError> {
+        for (kind, file) in self.deal_small_files(layers)? {
+            self.shipment.begin_batch();
+            self.shipment.add_file(self.folder, kind, file)?;
+        }
+        self.shipment.begin_batch();
         Ok(())
     }
 
@@ -110,27 +136,36 @@ impl Grouping<'_> {
         Ok(())
     }
 
-    fn add_batch(&mut self, batch: &[Layer]) -> Result<(), TableError> {
-        let size: u64 = batch.iter().map(Layer::size_of_small_files).sum();
+    /// Returns the files that it has not dealt.
+    fn deal_small_files<'b>(
+        &mut self,
+        layers: &'b [Layer],
+    ) -> Result<Vec<(Kind, &'b LiveFile)>, TableError> {
+        let size: u64 = layers.iter().map(Layer::size_of_small_files).sum();
         let groups = ((size / GROUP_SIZE_MIN) as usize).clamp(1, self.group_count);
-        let mut small_files = BTreeMap::<_, Vec<_>>::new();
-        for Layer { kind, files } in batch {
+        let (mut small_files, mut left) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for Layer { kind, files } in layers {
             for file in files {
                 match is_small(file) {
                     true => small_files.entry(*kind).or_default().push(file),
-                    false => self.shipment.add_file(self.folder, *kind, file)?,
+                    false => left.push((*kind, file)),
                 }
             }
         }
-        small_files.into_iter().try_for_each(|(kind, files)| self.deal_files(kind, &files, groups))
+        for (kind, files) in small_files {
+            let count = self.deal_files(kind, &files, groups)?;
+            left.extend(files[count..].iter().map(|&file| (kind, file)));
+        }
+        Ok(left)
     }
 
+    /// Returns how many it has dealt.
     fn deal_files(
         &mut self,
         kind: Kind,
         files: &[&LiveFile],
         groups: usize,
-    ) -> Result<(), TableError> {
+    ) -> Result<usize, TableError> {
         // The target fills in later columns by its own defaults.
         let as_then = |column: &Column| column.as_of(kind.schema_version);
         let columns = self.table.columns.iter().filter_map(as_then).collect();
@@ -140,8 +175,9 @@ impl Grouping<'_> {
             false => table.columns.iter().cloned().chain(hidden_columns()).collect(),
         };
         let reader = Reader::new(self.folder, &columns, kind.schema_version);
-        let (mut held, mut size) = (Vec::new(), 0);
-        for file in files {
+        let (mut held, mut size, mut count) = (Vec::new(), 0, 0);
+        while let Some(file) = files.get(count).filter(|_| self.dealt_size < DEALT_SIZE_MAX) {
+            count += 1;
             for rows in reader.live_rows(file)? {
                 if size >= DEAL_SIZE {
                     self.deal(&table, kind, &std::mem::take(&mut held), groups)?;
@@ -152,7 +188,7 @@ impl Grouping<'_> {
                 held.push(rows);
             }
         }
-        self.deal(&table, kind, &held, groups)
+        self.deal(&table, kind, &held, groups).map(|()| count)
     }
 
     fn deal(
@@ -172,7 +208,9 @@ impl Grouping<'_> {
         for (group, share) in shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty())
         {
             let rows = take_record_batch(&all, &UInt32Array::from(share))?;
-            self.shipment.add_group(group, kind, encode(&rows)?, rows.num_rows() as u64);
+            let file = encode(&rows)?;
+            self.dealt_size += file.len();
+            self.shipment.add_group(group, kind, file, rows.num_rows() as u64);
         }
         Ok(())
     }

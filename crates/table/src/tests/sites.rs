@@ -39,9 +39,12 @@ impl Scene {
             columns.push_bits(1, value.unwrap_or(0).into());
             columns.end_operation(value.is_none());
         }
+        self.commit_stamped(&columns.take_batch().unwrap());
+    }
+
+    fn commit_stamped(&mut self, writes: &RecordBatch) {
         let (stamping, now) = (self.writer.stamping(&self.table).unwrap(), now_stamp());
-        let writes =
-            stamping.stamp(&columns.take_batch().unwrap(), &[(now, changes.len())]).unwrap();
+        let writes = stamping.stamp(writes, &[(now, writes.num_rows())]).unwrap();
         let mutations = condense(&stamping.table.spec, &writes, WriteMode::default()).unwrap();
         self.writer
             .commit::<TableError>(&self.table, now, 1, mutations.into_iter().map(Ok))
@@ -102,9 +105,16 @@ impl Edge {
     }
 }
 
-fn mesh(count: usize, mut size_max: impl FnMut() -> u64) -> (Vec<Scene>, Vec<Edge>) {
-    let mut sites: Vec<_> =
-        (0..count).map(|_| Scene::new("(k INT, v INT) PRIMARY KEY(k)")).collect();
+fn mesh(count: usize, size_max: impl FnMut() -> u64) -> (Vec<Scene>, Vec<Edge>) {
+    mesh_of("(k INT, v INT) PRIMARY KEY(k)", count, size_max)
+}
+
+fn mesh_of(
+    definition: &str,
+    count: usize,
+    mut size_max: impl FnMut() -> u64,
+) -> (Vec<Scene>, Vec<Edge>) {
+    let mut sites: Vec<_> = (0..count).map(|_| Scene::new(definition)).collect();
     let mut edges = Vec::new();
     for (from, to) in
         (0..count * count).map(|at| (at / count, at % count)).filter(|(from, to)| from != to)
@@ -208,6 +218,31 @@ fn a_backlog_has_each_key_once_and_deals_small_files_to_the_groups() {
     assert!(whole_files == 2 && dealt_to.len() > 1, "{whole_files} {dealt_to:?}");
     settle(&mut sites, &mut edges);
     assert!(sites[1].lines() == sites[0].lines());
+}
+
+#[test]
+fn rows_that_compress_only_together_are_not_dealt_without_limit() {
+    let (mut sites, mut edges) = mesh_of("(k INT, v STRING) PRIMARY KEY(k)", 2, || u64::MAX);
+    edges.truncate(1);
+    settle(&mut sites, &mut edges);
+    let mut random = fastrand::Rng::with_seed(1);
+    for commit in 0..330 {
+        let text: String = (0..60_000).map(|_| random.alphanumeric()).collect();
+        let mut columns = Columns::new(&logged_columns(&sites[0].table.spec));
+        for key in commit * 16..(commit + 1) * 16 {
+            columns.push_bits(0, key);
+            columns.push_bytes(1, text.as_bytes());
+            columns.end_operation(false);
+        }
+        sites[0].commit_stamped(&columns.take_batch().unwrap());
+    }
+    edges[0].step(&mut sites);
+    let files = edges[0].on_the_way.as_ref().unwrap().0.manifest.files();
+    // All 15 MB in each of four groups would be more.
+    let size: u64 = files.map(|file| file.data.1).sum();
+    assert!((32 << 20..45 << 20).contains(&size), "{size}");
+    settle(&mut sites, &mut edges);
+    assert_eq!(sites[1].writer.log().totals().rows, 330 * 16);
 }
 
 #[test]
