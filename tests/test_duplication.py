@@ -383,3 +383,25 @@ def test_a_long_backlog_of_updates_needs_room_only_for_its_keys(sites):
     edge.command("resume")
     edge.catch_up()
     assert column(b.table_path("d.t"), "w") == [7] * 5000
+
+
+def test_a_backlog_of_small_commits_goes_in_a_few_shipments(sites):
+    a, b = sites.add(), sites.add()
+    a.create("d.t", f"{KEYED} PROPERTIES ('commit_interval_ms' = '0')")
+    edge = sites.duplicate(a, b, "d.t")
+    edge.catch_up()
+    edge.command("pause")
+    draw, before = random.Random(1), DeltaTable(b.table_path("d.t")).version()
+    for commit in range(200):
+        keys = draw.sample(range(30_000), 500)
+        changes = [{"k": key, "v": draw.randbytes(90).hex(), "w": commit} for key in keys]
+        a.must_load("d.t", changes, **JSON)
+        if commit % 50 == 25:
+            a.sql(f"DELETE FROM d.t WHERE w = {commit - 1}")
+    edge.command("resume")
+    edge.catch_up()
+    assert rows(b) == rows(a)
+    history = DeltaTable(b.table_path("d.t")).history()
+    merges = [each for each in history if each["version"] > before and each["operation"] == "MERGE"]
+    assert 2 <= len(merges) <= 4
+    assert sum(shard["shipped_ops"] for shard in edge.status()["shards"]) < 60

@@ -193,7 +193,7 @@ impl FileEncoder {
         Ok((std::mem::take(&mut self.file.inner_mut().0), FileStats::of(&metadata)))
     }
 
-    fn memory_size(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         let size = |leaf: &Leaf| match leaf {
             Leaf::Own(chunk) => chunk.memory_size(),
             Leaf::Library(writer) => writer.memory_size(),

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
-use foldhash::HashSet;
+use foldhash::{HashSet, HashSetExt};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
@@ -80,7 +80,9 @@ fn encoding_without_dictionary(values: &dyn Array) -> Option<Encoding> {
 
 /// Judges by the birthday rule: n draws from d values repeat about n² / 2d times.
 fn outgrows_dictionary<T: Hash + Eq>(sample: impl Iterator<Item = T>) -> bool {
-    let mut count = 0;
-    let distinct: HashSet<T> = sample.inspect(|_| count += 1).collect();
-    2 * DICTIONARY_VALUES_MAX * (count - distinct.len()) < count * count
+    let sample: Vec<T> = sample.collect();
+    let repeats_max = (sample.len() * sample.len()).div_ceil(2 * DICTIONARY_VALUES_MAX);
+    let mut distinct = HashSet::with_capacity(sample.len());
+    let repeats = sample.iter().filter(|&value| !distinct.insert(value));
+    repeats.take(repeats_max).count() < repeats_max
 }

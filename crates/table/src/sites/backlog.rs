@@ -19,9 +19,10 @@ use crate::{Add, DeltaLog, DeltaTable, TableError, TableFolder};
 /// A shipment takes no further commit past any of these.
 const SHIPMENT_SIZE: u64 = 256 << 20;
 const SHIPMENT_COMMITS: u64 = 4096;
-const SMALL_FILES_SIZE: u64 = 16 << 20;
+const SMALL_FILES_SIZE: u64 = 4 << 20;
 
 /// What a duplication has yet to ship. It can be read beside the table's commits.
+#[derive(Clone)]
 pub struct Backlog {
     folder: TableFolder,
     table: Arc<Table>,
@@ -59,6 +60,11 @@ impl Backlog {
         }
     }
 
+    /// The version that it follows, and where the target is. `None` for a copy.
+    pub fn start(&self) -> Option<(u64, Received)> {
+        self.pin.confirmed.map(|_| self.pin.version).zip(self.received)
+    }
+
     /// `None` if only a new copy can bring the target up to date.
     pub fn next_shipment(self, group_count: usize) -> Result<Option<Shipment>, TableError> {
         let to = Received { version: self.pin.version, seen: self.pin.marks.highest };
@@ -74,6 +80,7 @@ impl Backlog {
             manifest,
             batches: vec![Vec::new()],
             planned_at: 0,
+            rest: None,
         };
         let planned = if self.pin.confirmed.is_some() {
             self.add_commits(&mut shipment, group_count)
@@ -120,6 +127,9 @@ impl Backlog {
                 || small_size >= SMALL_FILES_SIZE
             {
                 shipment.planned_at = self.folder.commit_time(version)?;
+                let mut rest = Self { received: Some(shipment.manifest.to), ..self.clone() };
+                (rest.pin.version, rest.pin.marks) = (version - 1, marks);
+                shipment.rest = Some(rest);
                 break;
             }
             let mut commit = self.folder.recall_commit(version)?;

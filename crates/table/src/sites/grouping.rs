@@ -7,33 +7,27 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, UInt32Array};
-use arrow_select::concat::concat_batches;
-use arrow_select::take::take_record_batch;
 use foldhash::{HashSet, HashSetExt};
-use millrace_core::group_of;
 use millrace_schema::{Column, TableSpec};
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::dealer::Dealer;
 use super::shipment::{Kind, Shipment};
 use super::tombstones::columns_of;
 use super::versions::hidden_columns;
 use crate::files::LiveFile;
-use crate::keys::{hashes_of, keys_of};
+use crate::keys::hashes_of;
 use crate::reader::{Reader, live_row_numbers};
-use crate::{FileEncoder, TableError, TableFolder, batch_size};
+use crate::{TableError, TableFolder};
 
 /// A batch's keys are all in memory, unless it has a single layer.
 const BATCH_ROWS: u64 = 512 << 10;
 /// Below this, a file's own request and sync cost about as much as its rows.
 const SMALL_FILE_SIZE: u64 = 64 << 10;
-/// Fewer groups are used if they would get less.
-const GROUP_SIZE_MIN: u64 = 256 << 10;
-/// So many decoded bytes are dealt at a time.
-const DEAL_SIZE: usize = 16 << 20;
+/// Fewer groups are used if they would get less. Each file that is made has a fixed cost.
+const GROUP_SIZE_MIN: u64 = 512 << 10;
 /// Dealt rows stay in memory, and may compress far worse than they did together. Past this, a
 /// shipment's small files go as they are too.
-const DEALT_SIZE_MAX: usize = 32 << 20;
+const DEALT_SIZE_MAX: usize = 12 << 20;
 
 /// Files that have no key in common: a commit's rows, or one file of tombstones.
 pub(super) struct Layer {
@@ -175,52 +169,15 @@ impl<'a> Grouping<'a> {
             false => table.columns.iter().cloned().chain(hidden_columns()).collect(),
         };
         let reader = Reader::new(self.folder, &columns, kind.schema_version);
-        let (mut held, mut size, mut count) = (Vec::new(), 0, 0);
-        while let Some(file) = files.get(count).filter(|_| self.dealt_size < DEALT_SIZE_MAX) {
+        let (mut dealer, mut count) = (Dealer::new(&table, groups), 0);
+        while count < files.len() && self.dealt_size + dealer.size() < DEALT_SIZE_MAX {
+            reader.live_rows(files[count])?.try_for_each(|rows| dealer.push(rows?))?;
             count += 1;
-            for rows in reader.live_rows(file)? {
-                if size >= DEAL_SIZE {
-                    self.deal(&table, kind, &std::mem::take(&mut held), groups)?;
-                    size = 0;
-                }
-                let rows = rows?;
-                size += batch_size(&rows);
-                held.push(rows);
-            }
         }
-        self.deal(&table, kind, &held, groups).map(|()| count)
-    }
-
-    fn deal(
-        &mut self,
-        table: &TableSpec,
-        kind: Kind,
-        batches: &[RecordBatch],
-        groups: usize,
-    ) -> Result<(), TableError> {
-        let Some(first) = batches.first() else { return Ok(()) };
-        let all = concat_batches(first.schema_ref(), batches)?;
-        let mut shares = vec![Vec::new(); groups];
-        // Unlike the index's hash, this one is the same after a restart, so what is staged still fits.
-        for (key, row) in keys_of(table, &all)?.iter().zip(0..) {
-            shares[group_of(xxh3_64(key.data()), groups)].push(row);
-        }
-        for (group, share) in shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty())
-        {
-            let rows = take_record_batch(&all, &UInt32Array::from(share))?;
-            let file = encode(&rows)?;
+        dealer.finish(|group, file, rows| {
             self.dealt_size += file.len();
-            self.shipment.add_group(group, kind, file, rows.num_rows() as u64);
-        }
-        Ok(())
+            self.shipment.add_group(group, kind, file, rows);
+        })?;
+        Ok(count)
     }
-}
-
-fn encode(rows: &RecordBatch) -> Result<Vec<u8>, TableError> {
-    let (mut encoder, mut pieces) = (FileEncoder::new(rows)?, Vec::new());
-    for step in FileEncoder::steps(rows) {
-        pieces.extend(encoder.write(&step)?);
-    }
-    pieces.extend(encoder.finish()?.0);
-    Ok(pieces.concat())
 }

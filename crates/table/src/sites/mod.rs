@@ -4,6 +4,7 @@
 //! and shipments are made of those. A table without a twin pays for none of this.
 
 mod backlog;
+mod dealer;
 mod grouping;
 mod manifest;
 mod pins;

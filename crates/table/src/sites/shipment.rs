@@ -7,8 +7,8 @@ use millrace_schema::Table;
 use millrace_storage::Place;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Manifest;
 use super::manifest::{ShippedFile, Step};
+use super::{Backlog, Manifest};
 use crate::files::LiveFile;
 use crate::{TableError, TableFolder};
 
@@ -22,6 +22,8 @@ pub struct Shipment {
     pub batches: Vec<Vec<Part>>,
     /// Nothing that comes after it is older.
     pub planned_at: i64,
+    /// The commits that did not fit, as they will be once this has arrived.
+    pub rest: Option<Backlog>,
 }
 
 /// Bytes that never change, so that a key always stands for the same.

@@ -188,11 +188,12 @@ fn a_backlog_has_each_key_once_and_deals_small_files_to_the_groups() {
     edges.truncate(1);
     settle(&mut sites, &mut edges);
     let (mut random, mut keys) = (fastrand::Rng::with_seed(1), BTreeSet::new());
-    for commit in 0..40 {
-        let is_large = commit % 20 == 10;
-        let change =
-            |_| (random.u32(..400_000) * 5000, (random.u8(..9) > 0).then(|| random.u32(..1 << 31)));
-        let changes: Vec<_> = (0..if is_large { 20_000 } else { 3000 }).map(change).collect();
+    for commit in 0..52 {
+        let is_large = commit % 40 == 10;
+        let change = |_| {
+            (random.u32(..2_000_000) * 1000, (random.u8(..9) > 0).then(|| random.u32(..1 << 31)))
+        };
+        let changes: Vec<_> = (0..if is_large { 20_000 } else { 6000 }).map(change).collect();
         keys.extend(changes.iter().map(|change| change.0 as i32));
         sites[0].change_all(&changes);
     }
@@ -226,7 +227,7 @@ fn rows_that_compress_only_together_are_not_dealt_without_limit() {
     edges.truncate(1);
     settle(&mut sites, &mut edges);
     let mut random = fastrand::Rng::with_seed(1);
-    for commit in 0..330 {
+    for commit in 0..100 {
         let text: String = (0..60_000).map(|_| random.alphanumeric()).collect();
         let mut columns = Columns::new(&logged_columns(&sites[0].table.spec));
         for key in commit * 16..(commit + 1) * 16 {
@@ -238,11 +239,11 @@ fn rows_that_compress_only_together_are_not_dealt_without_limit() {
     }
     edges[0].step(&mut sites);
     let files = edges[0].on_the_way.as_ref().unwrap().0.manifest.files();
-    // All 15 MB in each of four groups would be more.
+    // All 4 MiB in each of four groups would be more.
     let size: u64 = files.map(|file| file.data.1).sum();
-    assert!((32 << 20..45 << 20).contains(&size), "{size}");
+    assert!((8 << 20..14 << 20).contains(&size), "{size}");
     settle(&mut sites, &mut edges);
-    assert_eq!(sites[1].writer.log().totals().rows, 330 * 16);
+    assert_eq!(sites[1].writer.log().totals().rows, 100 * 16);
 }
 
 #[test]

@@ -148,7 +148,12 @@ impl Edge {
         self.unless_stopped(await_version(0)).await?;
         let (mut shipping, mut receipt, mut followed) =
             self.unless_stopped(self.introduce(coordinator, &publisher)).await?;
-        let mut progress = Progress::default();
+        let (mut progress, groups) = (Progress::default(), self.stored.settings.groups);
+        let plan = |backlog: Backlog| {
+            (backlog.start(), coordinator.context.pool.run(move || backlog.next_shipment(groups)))
+        };
+        // While the target takes in one shipment, the next is being planned.
+        let mut planned_ahead = None;
         loop {
             progress.received = receipt.received;
             if self.uncounted_copy.take().is_some_and(|end| Some(end) == receipt.received) {
@@ -156,10 +161,9 @@ impl Edge {
             }
             self.name_at_target.replace(Some(followed.spec.name.clone()));
             let (backlog, latest) = self.backlog(&publisher, progress).await?;
-            let groups = self.stored.settings.groups;
-            let Some(shipment) =
-                coordinator.context.pool.run(move || backlog.next_shipment(groups)).await?
-            else {
+            let ahead = planned_ahead.take().filter(|(start, _)| *start == backlog.start());
+            let (_, planning) = ahead.unwrap_or_else(|| plan(backlog));
+            let Some(mut shipment) = planning.await? else {
                 progress.needs_copy = !progress.needs_copy;
                 progress.needs_copy.then_some(()).ok_or("files of the table are missing")?;
                 continue;
@@ -173,6 +177,7 @@ impl Edge {
                 || to >= confirmed + SILENT_COMMITS_MAX
             {
                 followed = shipment.table.clone();
+                planned_ahead = shipment.rest.take().map(plan);
                 receipt = self.unless_stopped(self.ship(&mut shipping, shipment, receipt)).await?;
             } else if to > passed {
                 progress.passed = to;
