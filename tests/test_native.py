@@ -210,7 +210,8 @@ def flaky_proxy(port, seed):
 
 
 def ids_in_commit_order(path):
-    files = [action["add"]["path"] for each in commits(path) for action in each if "add" in action]
+    adds = [action["add"] for each in commits(path) for action in each if "add" in action]
+    files = [add["path"] for add in adds if add["dataChange"]]
     return pl.concat(pl.read_parquet(path / file) for file in files)["id"].to_list()
 
 
