@@ -305,9 +305,11 @@ def test_a_refusal_is_shown_and_nothing_is_skipped(sites, tmp_path):
         refused = edge.run("add", "--table", "d.t", *options)
         assert refused.returncode and cause in refused.stderr and "s3cret" not in refused.stderr
     b.sql("DROP TABLE d.t")
-    edge = sites.duplicate(a, b, "d.t")
     put(a, k=1)
+    edge = sites.duplicate(a, b, "d.t")
     edge.await_error("raise key_index_mib")
+    # Each new try at the copy is refused too, and is no reason to call off an alert.
+    assert all(a.metric("dup_retrying") == [1] for _ in range(200))
     assert "raise key_index_mib" in edge.command("status")
     assert a.metric("dup_retrying") == [1] and a.metric("dup_backlog_bytes")[0] > 0
     time.sleep(1)

@@ -37,6 +37,8 @@ pub(in crate::coordinator) struct Edge {
     last_error: RefCell<Option<String>>,
     /// Until a copy is committed: its size, and the count of shipped bytes at which it is all there.
     copy: Cell<(u64, u64)>,
+    /// The count of shipped bytes at which this try at a copy began.
+    copy_began: Cell<Option<u64>>,
     copies: Cell<u64>,
     /// Where a copy ends. If its own receipt is lost, the next one tells whether it arrived.
     uncounted_copy: Cell<Option<Received>>,
@@ -62,6 +64,7 @@ impl Edge {
             state,
             last_error,
             copy,
+            copy_began: Cell::default(),
             copies,
             uncounted_copy: Cell::default(),
             confirmed_parts: RefCell::default(),
@@ -107,6 +110,7 @@ impl Edge {
         };
         while self.unless_stopped(rest()).await.is_ok() {
             let Err(error) = self.run_session(&coordinator).await;
+            self.copy_began.take();
             if self.is_stopping.get() {
                 break;
             }
@@ -229,7 +233,10 @@ impl Edge {
         }
         if is_copy {
             self.copy.set((size, self.shipped_bytes() + lacking));
-            self.state.set(DuplicationState::Copying);
+            self.copy_began.set(Some(self.shipped_bytes()));
+            if self.state.get() != DuplicationState::Retrying {
+                self.state.set(DuplicationState::Copying);
+            }
         }
         for batch in batches {
             shipping.ship(batch).await?;
@@ -249,6 +256,13 @@ impl Edge {
         self.state.set(DuplicationState::Following);
         self.retry_pause.set(Duration::ZERO);
         self.copy.take();
+        self.copy_began.take();
+    }
+
+    /// A copy may be long, so its failure has passed once the target takes more of it.
+    fn shown_state(&self) -> DuplicationState {
+        let has_moved = self.copy_began.get().is_some_and(|began| self.shipped_bytes() > began);
+        if has_moved { DuplicationState::Copying } else { self.state.get() }
     }
 
     fn shipped_bytes(&self) -> u64 {
@@ -273,7 +287,7 @@ impl Edge {
                 |each| each.table().spec.name.to_string(),
             ),
             to: settings.to.clone(),
-            state: self.state.get(),
+            state: self.shown_state(),
             backlog_bytes: lag.as_ref().map_or(0, |lag| lag.bytes) + copy_size,
             copied_bytes: copy_size.saturating_sub(copy_end.saturating_sub(self.shipped_bytes())),
             lag_ms: lag.as_ref().map_or(0, |lag| lag.age().as_millis() as u64),
