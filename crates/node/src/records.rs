@@ -82,13 +82,15 @@ impl Records {
 }
 
 /// Each entry is in the folder of its name.
-struct RecordFolders(PathBuf);
+pub(crate) struct RecordFolders(pub PathBuf);
 
 impl Entries for RecordFolders {
     /// Removes any folder that a crash has left without its record.
     fn read_all(&self) -> io::Result<Vec<(String, String)>> {
         let mut all = Vec::new();
         for name in Folder::create(&self.0)?.list()? {
+            // The last run may have failed to sync its change, which from now on counts as made.
+            Folder::create(&self.0.join(&name))?.sync_names()?;
             let folder = Place::local(self.0.join(&name));
             match folder.join(FILE_NAME).read_if_there()? {
                 Some(json) => all.push((name, String::from_utf8(json).unwrap_or_default())),

@@ -22,6 +22,8 @@ use std::panic::catch_unwind;
 
 use self::scenario::{Sabotage, Totals};
 use crate::NodeError;
+use crate::entries::Entries;
+use crate::records::RecordFolders;
 
 const DEFAULT_SEEDS: Range<u64> = 0..300;
 
@@ -77,4 +79,27 @@ fn each_missing_sync_and_a_missing_duplicate_check_are_caught() {
         assert!(run(seed, None).is_ok(), "seed {seed} fails anyway");
         println!("{sabotage:?} is caught by seed {seed}: {cause:.200}");
     }
+}
+
+#[test]
+fn a_record_that_a_start_has_found_outlasts_a_power_cut() {
+    let outlasts = |seed, start_syncs: bool| {
+        let (count, counted) = std::sync::mpsc::channel();
+        scheduler::run(seed, async move {
+            disk::create_disks(1);
+            scheduler::start_executor(0, async move {
+                let records = RecordFolders(site::data_dir(0));
+                disk::with_disk(0, |disk| (disk.is_on, disk.ignored_syncs) = (true, Some("/dr")));
+                records.write("dr", Some("{}")).unwrap();
+                disk::with_disk(0, |disk| disk.ignored_syncs.take_if(|_| start_syncs));
+                assert_eq!(records.read_all().unwrap().len(), 1);
+                disk::with_disk(0, disk::Disk::lose_power);
+                count.send(records.read_all().unwrap().len()).unwrap();
+            });
+            scheduler::sleep(std::time::Duration::from_secs(1)).await;
+        });
+        counted.recv() == Ok(1)
+    };
+    assert!((0..30).all(|seed| outlasts(seed, true)));
+    assert!(!(0..30).all(|seed| outlasts(seed, false)));
 }

@@ -111,7 +111,11 @@ async fn await_rest(model: &Model, sites: usize) {
         let agree = all.iter().all(|contents| *contents == all[0]);
         match verdict.and(agree.then_some(()).ok_or_else(|| "the sites differ".into())) {
             Ok(()) => return,
-            Err(fault) => assert!(elapsed() < started + SETTLING_TIME_MAX, "at rest, {fault}"),
+            Err(fault) if elapsed() >= started + SETTLING_TIME_MAX => {
+                tracing::info!(?all, "what the sites have");
+                panic!("at rest, {fault}")
+            }
+            Err(_) => {}
         }
         pause *= 2;
     }
