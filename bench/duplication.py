@@ -1,12 +1,12 @@
 """A duplication over a slow link: its lag, what hash groups gain, and its cost to the source."""
 
 import http.client
-import json
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from statistics import quantiles
 
 import keyed
@@ -19,7 +19,9 @@ from servers import cpu_seconds
 
 ROUND_TRIP_SECONDS = 0.05
 STEADY_RATE, WRITES_PER_SECOND, KEYS = 200_000, 50, 2_000_000
+WRITE_ROWS = STEADY_RATE // WRITES_PER_SECOND
 BACKLOG_COMMITS = 600
+ASYNC_MERGE = {"enable_merge_commit": "true", "merge_commit_async": "true"}
 KINDS = {"append": "", "keyed": "PRIMARY KEY(id)"}
 
 
@@ -57,28 +59,32 @@ def create(server: servers.Server, clauses: str) -> None:
     servers.sql(server, f"CREATE DATABASE d; CREATE TABLE d.t ({keyed.COLUMNS}) {clauses}")
 
 
+def steady_bodies(events: pl.DataFrame, seconds: int) -> list[bytes]:
+    """Each has one key of its own. The others are drawn from those that a filled table has."""
+
+    def body(index: int) -> bytes:
+        ids = pl.int_range(KEYS, eager=True).sample(WRITE_ROWS, seed=index).scatter(0, KEYS + index)
+        rows = events.slice(index * WRITE_ROWS % events.height, WRITE_ROWS).with_columns(id=ids)
+        return keyed.as_stream(keyed.as_arrow(rows))
+
+    return list(map(body, range(seconds * WRITES_PER_SECOND)))
+
+
 def steady_lags(events: pl.DataFrame, kind: str, seconds: int) -> list[float]:
     """From when each write was due to be sent until the target shows it, in milliseconds.
 
     Each write adds as many rows to the table as the one before it, so the count tells which have
-    come. In a keyed table that is one row, and the rest replace random ones.
+    come.
     """
-    size, count = STEADY_RATE // WRITES_PER_SECOND, seconds * WRITES_PER_SECOND
-    added, before = (1, KEYS) if kind == "keyed" else (size, 0)
-
-    def body(index: int) -> bytes:
-        ids = pl.int_range(KEYS, eager=True).sample(size, seed=index).scatter(0, KEYS + index)
-        rows = events.slice(index * size % events.height, size).with_columns(id=ids)
-        return keyed.as_stream(keyed.as_arrow(rows))
-
-    bodies, lags = list(map(body, range(count))), list[float]()
+    added, before = (1, KEYS) if kind == "keyed" else (WRITE_ROWS, 0)
+    bodies, lags = steady_bodies(events, seconds), list[float]()
     with servers.millrace() as source:
         create(source, KINDS[kind])
         keyed.load(source, map(keyed.as_stream, keyed.batches(events, before, None)))
         with duplicated(source, "d.t") as target:
             started = time.perf_counter()
             threading.Thread(target=send_paced, args=[source, bodies, started]).start()
-            while len(lags) < count:
+            while len(lags) < len(bodies):
                 time.sleep(0.01)
                 arrived = (servers.status(target)["tables"][0]["rows"] - before) // added
                 elapsed = time.perf_counter() - started
@@ -88,14 +94,26 @@ def steady_lags(events: pl.DataFrame, kind: str, seconds: int) -> list[float]:
 
 
 def send_paced(source: servers.Server, bodies: list[bytes], started: float) -> None:
-    headers = {**servers.AUTH, "format": "arrow"}
-    headers |= {"enable_merge_commit": "true", "merge_commit_async": "true"}
+    headers = {**servers.AUTH, **ASYNC_MERGE, "format": "arrow"}
     with closing(http.client.HTTPConnection("127.0.0.1", source.port)) as connection:
         for index, body in enumerate(bodies):
             time.sleep(max(0, started + index / WRITES_PER_SECOND - time.perf_counter()))
             connection.request("PUT", "/api/d/t/_stream_load", body, headers)
-            if (reply := json.loads(connection.getresponse().read()))["Status"] != "Success":
-                raise RuntimeError(reply)
+            keyed.check_reply(connection)
+
+
+def send_singly(rows: list[bytes], source: servers.Server) -> int:
+    """In waves, each with a row on every connection."""
+    headers = {**servers.AUTH, **ASYNC_MERGE, "format": "json"}
+    connections = [http.client.HTTPConnection("127.0.0.1", source.port) for _ in range(250)]
+    for start in range(0, len(rows), len(connections)):
+        for index, connection in enumerate(connections, start):
+            connection.request("PUT", "/api/d/t/_stream_load", rows[index], headers)
+        for connection in connections:
+            keyed.check_reply(connection)
+    for connection in connections:
+        connection.close()
+    return len(rows)
 
 
 def catch_up_rate(events: pl.DataFrame, groups: int) -> float:
@@ -157,6 +175,10 @@ def measure(figures: Figures, rounds: int, seconds: int) -> None:
     for name, groups in [("Millrace", 256)] * rounds + [("One by one", 1)]:
         figures.add("Catching up, rows/s", name, catch_up_rate(events, groups))
     upserts = list(map(keyed.as_stream, keyed.batches(events, KEYS, 30)))
+    steady, rows = (
+        steady_bodies(events, 4),
+        events.head(30_000).write_ndjson().encode().split(b"\n")[:-1],
+    )
 
     def load_json(source: servers.Server) -> int:
         keyed.load(source, iter([lines] * 12), "json")
@@ -166,6 +188,13 @@ def measure(figures: Figures, rounds: int, seconds: int) -> None:
         keyed.load(source, iter(upserts))
         return len(upserts) * keyed.BATCH_ROWS
 
+    def write_steadily(source: servers.Server) -> int:
+        send_paced(source, steady, time.perf_counter())
+        return len(steady) * WRITE_ROWS
+
     for _ in range(rounds):
         measure_cost(figures, "append", "Bulk JSON", load_json)
         measure_cost(figures, "keyed", "Arrow upserts", upsert)
+        for kind in KINDS:
+            measure_cost(figures, kind, f"{STEADY_RATE:,} rows/s, {kind}", write_steadily)
+            measure_cost(figures, kind, f"One-row writes, {kind}", partial(send_singly, rows))

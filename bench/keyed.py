@@ -51,14 +51,18 @@ def as_stream(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
+def check_reply(connection: http.client.HTTPConnection) -> None:
+    if (reply := json.loads(connection.getresponse().read()))["Status"] != "Success":
+        raise RuntimeError(reply)
+
+
 def load(server: servers.Server, bodies: Iterator[bytes], format: str = "arrow") -> None:
     """One after another, each until it is visible."""
     headers = {**servers.AUTH, "format": format}
     with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
         for body in bodies:
             connection.request("PUT", "/api/d/t/_stream_load", body, headers)
-            if (reply := json.loads(connection.getresponse().read()))["Status"] != "Success":
-                raise RuntimeError(reply)
+            check_reply(connection)
 
 
 def fill(server: servers.Server, events: pl.DataFrame, keys: int) -> None:

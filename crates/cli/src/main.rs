@@ -22,6 +22,9 @@ use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+/// How often freed memory goes back to the system. At mimalloc's own second, a node under load
+/// spends a tenth of its time on getting it again.
+const PURGE_DELAY_MS: std::ffi::c_long = 10_000;
 
 /// Takes many small writes, makes each durable, and publishes them as Delta Lake tables.
 #[derive(Parser)]
@@ -56,6 +59,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     let outcome = match Command::parse() {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Coordinator(arguments) => serve::run_coordinator(arguments),

@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use millrace_machine::machine;
 use millrace_storage::Place;
 use millrace_wal::{Disk, Folder};
 use serde::de::DeserializeOwned;
@@ -87,10 +88,11 @@ pub(crate) struct RecordFolders(pub PathBuf);
 impl Entries for RecordFolders {
     /// Removes any folder that a crash has left without its record.
     fn read_all(&self) -> io::Result<Vec<(String, String)>> {
-        let mut all = Vec::new();
-        for name in Folder::create(&self.0)?.list()? {
-            // The last run may have failed to sync its change, which from now on counts as made.
-            Folder::create(&self.0.join(&name))?.sync_names()?;
+        // The last run may have failed to sync its change, which from now on counts as made.
+        let (root, mut all) = (Folder::create(&self.0)?, Vec::new());
+        root.sync_names()?;
+        for name in root.list()? {
+            machine().sync_folder(&root.path().join(&name))?;
             let folder = Place::local(self.0.join(&name));
             match folder.join(FILE_NAME).read_if_there()? {
                 Some(json) => all.push((name, String::from_utf8(json).unwrap_or_default())),

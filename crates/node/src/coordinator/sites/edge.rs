@@ -35,10 +35,8 @@ pub(in crate::coordinator) struct Edge {
     counters: Vec<Arc<ShippingCounters>>,
     state: Cell<DuplicationState>,
     last_error: RefCell<Option<String>>,
-    /// Until a copy is committed: its size, and the count of shipped bytes at which it is all there.
-    copy: Cell<(u64, u64)>,
-    /// The count of shipped bytes at which this try at a copy began.
-    copy_began: Cell<Option<u64>>,
+    /// Until it is committed.
+    copy: Cell<CopyProgress>,
     copies: Cell<u64>,
     /// Where a copy ends. If its own receipt is lost, the next one tells whether it arrived.
     uncounted_copy: Cell<Option<Received>>,
@@ -49,6 +47,15 @@ pub(in crate::coordinator) struct Edge {
     retry_pause: Cell<Duration>,
     is_stopping: Cell<bool>,
     changed: Condition,
+}
+
+/// Its places are counts of the edge's shipped bytes.
+#[derive(Clone, Copy, Default)]
+struct CopyProgress {
+    size: u64,
+    /// `None` between tries.
+    start: Option<u64>,
+    end: u64,
 }
 
 impl Edge {
@@ -64,7 +71,6 @@ impl Edge {
             state,
             last_error,
             copy,
-            copy_began: Cell::default(),
             copies,
             uncounted_copy: Cell::default(),
             confirmed_parts: RefCell::default(),
@@ -110,7 +116,7 @@ impl Edge {
         };
         while self.unless_stopped(rest()).await.is_ok() {
             let Err(error) = self.run_session(&coordinator).await;
-            self.copy_began.take();
+            self.copy.update(|copy| CopyProgress { start: None, ..copy });
             if self.is_stopping.get() {
                 break;
             }
@@ -232,11 +238,8 @@ impl Edge {
                 .await?;
         }
         if is_copy {
-            self.copy.set((size, self.shipped_bytes() + lacking));
-            self.copy_began.set(Some(self.shipped_bytes()));
-            if self.state.get() != DuplicationState::Retrying {
-                self.state.set(DuplicationState::Copying);
-            }
+            let start = self.shipped_bytes();
+            self.copy.set(CopyProgress { size, start: Some(start), end: start + lacking });
         }
         for batch in batches {
             shipping.ship(batch).await?;
@@ -256,13 +259,17 @@ impl Edge {
         self.state.set(DuplicationState::Following);
         self.retry_pause.set(Duration::ZERO);
         self.copy.take();
-        self.copy_began.take();
     }
 
     /// A copy may be long, so its failure has passed once the target takes more of it.
     fn shown_state(&self) -> DuplicationState {
-        let has_moved = self.copy_began.get().is_some_and(|began| self.shipped_bytes() > began);
-        if has_moved { DuplicationState::Copying } else { self.state.get() }
+        match (self.state.get(), self.copy.get().start) {
+            (state @ DuplicationState::Retrying, Some(start)) if start == self.shipped_bytes() => {
+                state
+            }
+            (_, Some(_)) => DuplicationState::Copying,
+            (state, None) => state,
+        }
     }
 
     fn shipped_bytes(&self) -> u64 {
@@ -271,7 +278,7 @@ impl Edge {
 
     pub(in crate::coordinator) fn status(&self, coordinator: &Coordinator) -> DuplicationStatus {
         let (StoredEdge { table_id, settings }, name) = (&self.stored, self.name.clone());
-        let (publisher, (copy_size, copy_end)) = (coordinator.table(*table_id), self.copy.get());
+        let (publisher, copy) = (coordinator.table(*table_id), self.copy.get());
         let lag = publisher.as_ref().and_then(|each| {
             each.lags.borrow().iter().find(|lag| lag.duplication == name).cloned()
         });
@@ -288,8 +295,8 @@ impl Edge {
             ),
             to: settings.to.clone(),
             state: self.shown_state(),
-            backlog_bytes: lag.as_ref().map_or(0, |lag| lag.bytes) + copy_size,
-            copied_bytes: copy_size.saturating_sub(copy_end.saturating_sub(self.shipped_bytes())),
+            backlog_bytes: lag.as_ref().map_or(0, |lag| lag.bytes) + copy.size,
+            copied_bytes: copy.size.saturating_sub(copy.end.saturating_sub(self.shipped_bytes())),
             lag_ms: lag.as_ref().map_or(0, |lag| lag.age().as_millis() as u64),
             needs_copy: lag.is_none_or(|lag| lag.needs_copy),
             copies: self.copies.get(),
