@@ -1,7 +1,7 @@
 """One large body to a visible table: Millrace, ClickHouse (chdb) and DuckDB.
 
 Each peer runs in a process of its own on the server's CPU, and reads the file from the page cache.
-Only its load statement is timed, and it is not made to sync; Millrace is timed over HTTP, synced.
+Only its load statement is timed, with the sync of what it wrote. Millrace is timed over HTTP.
 """
 
 import http.client
@@ -110,6 +110,14 @@ def with_millrace(source: Input) -> tuple[float, int]:
         )
 
 
+def once_synced(seconds: float) -> tuple[float, int]:
+    """Adds the time to make a peer's Parquet file durable, and gives its size."""
+    with open("out.parquet") as file:
+        started = time.perf_counter()
+        os.fdatasync(file)
+        return seconds + time.perf_counter() - started, os.path.getsize(file.name)
+
+
 def with_clickhouse(source: Input, target: str, read_back: str) -> float:
     from chdb import session
 
@@ -118,7 +126,10 @@ def with_clickhouse(source: Input, target: str, read_back: str) -> float:
     )
     with session.Session("clickhouse") as clickhouse:
         clickhouse.query("SET max_threads = 1, input_format_parallel_parsing = 0")
-        clickhouse.query(f"CREATE TABLE t ({structure}) ENGINE = MergeTree ORDER BY tuple()")
+        engine = (
+            "MergeTree ORDER BY tuple() SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
+        )
+        clickhouse.query(f"CREATE TABLE t ({structure}) ENGINE = {engine}")
         rows = f"SELECT * FROM file('{source.file}', {source.clickhouse_format}, '{structure}')"
         started = time.perf_counter()
         clickhouse.query(f"INSERT INTO {target} {rows}")
@@ -133,7 +144,7 @@ def with_clickhouse_mergetree(source: Input) -> tuple[float, int]:
 
 def with_clickhouse_parquet(source: Input) -> tuple[float, int]:
     file = "file('out.parquet', Parquet)"
-    return with_clickhouse(source, f"FUNCTION {file}", file), os.path.getsize("out.parquet")
+    return once_synced(with_clickhouse(source, f"FUNCTION {file}", file))
 
 
 def with_duckdb(source: Input) -> tuple[float, int]:
@@ -146,7 +157,7 @@ def with_duckdb(source: Input) -> tuple[float, int]:
     copied = connection.execute(f"COPY (FROM {rows}) TO 'out.parquet'").fetchall()
     seconds = time.perf_counter() - started
     check_rows(copied[0][0], source)
-    return seconds, os.path.getsize("out.parquet")
+    return once_synced(seconds)
 
 
 def settle_in(folder: Path, cpu: int) -> None:

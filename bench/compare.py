@@ -8,6 +8,7 @@ import bulk
 import duplication
 import footprint
 import goals
+import interfaces
 import keyed
 import longevity
 import native
@@ -79,6 +80,7 @@ PARTS: dict[str, Part] = {
     "native": in_rounds(native.measure_round),
     "bulk": measure_bulk,
     "formats": measure_formats,
+    "interfaces": lambda to, given: interfaces.measure(to, given.rounds, given.only),
     "saturation": lambda to, given: saturation.measure_sweeps(to, given.seconds, given.only),
     "traffic": measure_traffic,
     "scaling": in_rounds(saturation.measure_scaling),

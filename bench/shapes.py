@@ -101,7 +101,8 @@ def inputs(folder: Path, rows: int, only: str) -> Iterator[bulk.Input]:
         ("narrow", events, None),
         ("wide", wide(events), None),
         ("flights", flights(rows // 3), 4),
-        ("long text", with_long_text(events), 4),
+        ("little long text", with_long_text(events), 4),
+        ("long text", pl.concat([with_long_text(events)] * 6), 4),
     ]:
         columns = {name: TYPES[type.base_type()] for name, type in frame.schema.items()}
         for shape, (format, write) in list(shapes_of(frame).items())[:count]:

@@ -68,7 +68,8 @@ class Cluster(contextlib.ExitStack):
         """With etcd there are two coordinators. `leading` is their configuration."""
         if store:
             self.store, self.warehouse = store, new_warehouse()
-        self.etcd_url = etcd and f"{etcd.url}/{uuid.uuid4()}"
+        # Nothing listens at the first URL, as if one of etcd's members were down.
+        self.etcd_url = etcd and f"http://127.0.0.1:{free_ports(1)[0]}/{uuid.uuid4()},{etcd.url}"
         for _ in range(2 if etcd else 1):
             self.add_coordinator(leading)
         for _ in range(nodes):

@@ -158,6 +158,20 @@ def test_a_long_absence_of_the_coordinator_is_no_failure_and_loses_nothing(clust
     assert ids(cluster) == [1, 2]
 
 
+def test_without_a_coordinator_appends_end_at_the_budget_and_all_show_afterwards(cluster):
+    [node] = cluster.start(1, config="memory_mib = 256\nadmission_wait_ms = 200")
+    node.create("d.t", "(id INT, v STRING)")
+    cluster.coordinators[0].kill()
+    for accepted in range(5000):
+        reply = node.load("d.t", [{"id": accepted, "v": "x" * 50_000}], **ASYNC)
+        if reply["Status"] != "Success":
+            break
+    assert reply["Message"].startswith("overloaded") and accepted > 20
+    cluster.coordinators[0].start()
+    wait_until(lambda: node.table_status("d.t")["rows"] == accepted)
+    assert ids(cluster) == list(range(accepted))
+
+
 def test_an_owners_lost_disk_costs_only_its_unpublished_unlabelled_appends(cluster):
     cluster.start(3)
     owner = cluster.owner()

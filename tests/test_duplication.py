@@ -248,6 +248,21 @@ def test_a_copy_goes_on_where_it_was_cut_and_shows_nothing_until_it_is_whole(sit
     assert not list(b.data.glob("inbox/*/*"))
 
 
+def test_a_copy_of_many_small_files_ends_on_a_link_that_never_lasts_for_all_of_it(sites):
+    a, b = sites.add(), sites.add()
+    path = a.create("d.t", "(k INT, v STRING, p INT) PARTITION BY (p)")
+    a.must_load("d.t", [{**row, "p": row["k"] % 60} for row in noise(range(12_000))], **JSON)
+    size, edge = sum(file.stat().st_size for file in data_files(path)), sites.link(a, b)
+    edge.link.bytes_left = size // 3
+    edge.command("add", "--table", "d.t", "--to", edge.link.address, "--groups", 2)
+    for _ in range(6):
+        wait_until(lambda: edge.link.is_cut or edge.is_level())
+        edge.command("pause")
+        edge.link.bytes_left, edge.link.is_cut = size // 3, False
+        edge.command("resume")
+    assert b.table_status("d.t")["rows"] == 12_000
+
+
 def test_another_programs_commit_and_a_lost_target_table_mean_a_copy(sites):
     a, b = sites.add(), sites.add()
     path = a.create("d.t", "(k INT)")

@@ -9,7 +9,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from harness import SYNC, wait_until
+import polars as pl
+from harness import ASYNC, SYNC, wait_until
 
 KINDS = ["unlabelled", "labelled", "keyed", "prepared"]
 LOST = (OSError, http.client.HTTPException)
@@ -89,19 +90,26 @@ class Load:
         return {kind: round(wait_until(lambda k=kind: first(k), 60) - since, 1) for kind in KINDS}
 
 
+def assert_visible(cluster, acknowledged):
+    """A sync reply says that the row is visible."""
+    table = pl.scan_delta(cluster.location("d.t"), storage_options=cluster.settings())
+    replied = {each.id for each in acknowledged if each.kind in ("unlabelled", "labelled")}
+    assert replied <= set(table.collect()["id"])
+
+
 def test_every_acknowledged_row_is_there_once_through_each_failure(cluster, store, etcd):
     nodes = cluster.start(3, store, etcd, leading="")
     nodes[0].create("d.t", "(id BIGINT)")
     nodes[0].create("d.k", "(id BIGINT PRIMARY KEY)")
-    load, recoveries = Load(nodes), {}
+    load, recoveries, services = Load(nodes), {}, {"store": store, "etcd": etcd}
     with ThreadPoolExecutor(32) as pool:
         clients = [pool.submit(load.run, kind, seed) for seed, kind in enumerate(KINDS * 6)]
         try:
             for victim, fault in itertools.product(
-                ["leader", "owner", "store"], ["kill", "freeze"]
+                ["leader", "owner", *services], ["kill", "freeze"]
             ):
                 load.seconds_until_all_kinds_work(time.monotonic())
-                process = store if victim == "store" else getattr(cluster, victim)()
+                process = services.get(victim) or getattr(cluster, victim)()
                 # Clients go where a load balancer would send them, but some are there already.
                 load.nodes = [node for node in nodes if node is not process]
                 getattr(process, fault)()
@@ -111,17 +119,18 @@ def test_every_acknowledged_row_is_there_once_through_each_failure(cluster, stor
                     if fault == "freeze"
                     else getattr(process, "restart", process.start)
                 )
-                if victim == "store":
+                if victim in services:
                     time.sleep(4)
                     mend()
                     recoveries[victim, fault] = load.seconds_until_all_kinds_work(time.monotonic())
                 else:
                     recoveries[victim, fault] = load.seconds_until_all_kinds_work(failed_at)
+                    assert_visible(cluster, load.acknowledged[:])
                     mend()
                 load.nodes = list(nodes)
         finally:
             load.is_over.set()
-            for process in [store, *nodes]:
+            for process in [store, etcd, *nodes]:
                 process.thaw()
         for client in clients:
             client.result(60)
@@ -139,3 +148,24 @@ def test_every_acknowledged_row_is_there_once_through_each_failure(cluster, stor
     keys = sorted(id for (id,) in cluster.rows("d.k"))
     assert keys == sorted(each.id for each in load.acknowledged if each.kind == "keyed")
     assert all(sum(node.metric("waiters")) == 0 for node in nodes)
+
+
+def test_a_store_that_outlasts_all_patience_loses_and_doubles_nothing(cluster, store):
+    nodes = cluster.start(2, store)
+    nodes[0].create("d.t", "(id BIGINT)")
+    nodes[0].must_load("d.t", [{"id": 0}], **SYNC)
+    store.freeze()
+    try:
+        with ThreadPoolExecutor() as pool:
+            first_try = pool.submit(nodes[0].call, "d/t/_stream_load", [{"id": 1}], **SYNC, label=1)
+            for at, node in enumerate(nodes):
+                node.must_load("d.t", [{"id": 2 + at}], **ASYNC)
+            # Longer than the owner waits for its log, and than a put is tried again.
+            time.sleep(25)
+            assert first_try.done() and (first_try.exception() or first_try.result()[0] == 503)
+    finally:
+        store.thaw()
+    assert Load(nodes).labelled(1, lambda: nodes[1])
+    wait_until(lambda: len(cluster.rows("d.t")) >= 4, 60)
+    nodes[0].sql("OPTIMIZE TABLE d.t")
+    assert cluster.rows("d.t") == [(0,), (1,), (2,), (3,)]

@@ -33,10 +33,11 @@ def wait_on_one_batch(node, while_waiting=lambda: None):
     return [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(after, before, strict=True)]
 
 
-@pytest.mark.parametrize("shards", [1, 4])
+@pytest.mark.parametrize("shards", [1, 4, 64])
 def test_a_thousand_waiters_cost_one_push_per_shard_and_no_poll(unstarted, shards):
     # Gathering the waiters may take a busy machine longer than the default pause before a poll.
-    node = unstarted.start(shards, "waiters.poll_interval_ms = 60000")
+    config = "waiters.poll_interval_ms = 60000\nlog.segment_mib = 1\nmemory_mib = 16384"
+    node = unstarted.start(shards, config + "\nkey_index_mib = 0")
     assert wait_on_one_batch(node) == [[1] * shards, [0] * shards]
 
 

@@ -57,7 +57,10 @@ impl Outfit {
             native_address,
             memory,
             // Another sink finds its keys by itself.
-            keys: KeyBudget::new(if has_delta_sink { memory.key_index } else { usize::MAX }),
+            keys: KeyBudget::new(
+                if has_delta_sink { memory.key_index } else { usize::MAX },
+                slots.shards(),
+            ),
             slots,
             clock: recovered.clock,
             shards: (0..slots.shards()).map(|_| Mailbox::new()).collect(),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_channel::mpsc::UnboundedReceiver;
 use futures_lite::StreamExt;
@@ -22,6 +22,8 @@ pub(crate) struct Mutation {
     pub operation: u8,
     /// Blocks. It is called only when its turn has come, so a batch may be larger than memory.
     pub payload: Box<dyn FnOnce() -> Result<Vec<u8>, SinkError> + Send>,
+    /// Set by its confirmation, also if the rest of its batch fails.
+    pub is_confirmed: Arc<AtomicBool>,
 }
 
 /// The reply comes once all are confirmed, with the payload of the last answer. Dropping its other
@@ -90,10 +92,10 @@ impl Shipper<'_> {
             Some(connection) => connection,
             none => none.insert(Connection::open(self.route).await?),
         };
-        let (context, mut sizes, mut last_answer) =
+        let (context, mut in_flight, mut last_answer) =
             (&self.shard.context, foldhash::HashMap::default(), Vec::new());
         while !queues.is_done() {
-            while let Some(Mutation { operation, payload, .. }) =
+            while let Some(Mutation { operation, payload, is_confirmed, .. }) =
                 queues.poll_request(self.last_sequence + 1)
             {
                 self.last_sequence += 1;
@@ -104,16 +106,16 @@ impl Shipper<'_> {
                     operation,
                 };
                 connection.send(self.last_sequence, &Message::Duplicate(request), &payload).await?;
-                sizes.insert(self.last_sequence, payload.len() as u64);
+                in_flight.insert(self.last_sequence, (payload.len() as u64, is_confirmed));
                 give_way().await;
             }
             let (sequence, answer) = connection.receive().await?;
             // Any other says only that the target is still at work.
-            if queues.handle_confirmed(sequence) {
+            if let Some((size, is_confirmed)) = in_flight.remove(&sequence) {
+                queues.handle_confirmed(sequence);
+                is_confirmed.store(true, Ordering::Relaxed);
                 self.counters.shipped_ops.fetch_add(1, Ordering::Relaxed);
-                self.counters
-                    .shipped_bytes
-                    .fetch_add(sizes.remove(&sequence).unwrap_or(0), Ordering::Relaxed);
+                self.counters.shipped_bytes.fetch_add(size, Ordering::Relaxed);
                 last_answer = answer;
             }
         }

@@ -13,5 +13,5 @@ pub(crate) use self::connection::Route;
 pub(crate) use self::duplicator::{Batch, Duplicator, Mutation, ShippingCounters};
 pub(crate) use self::inbox::Inboxes;
 pub(crate) use self::receiver::receive;
-pub(crate) use self::requests::{Letter, Receipt, pieces};
+pub(crate) use self::requests::{Letter, Receipt, pieces, resumption};
 pub use self::settings::{DuplicationCommand, DuplicationSettings};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use millrace_core::{Origin, TableId};
@@ -76,15 +77,23 @@ impl Letter {
 
     pub fn into_mutation(self) -> Mutation {
         let payload = move || Ok(pack(&self)?);
-        Mutation { key_hash: 0, operation: LETTER, payload: Box::new(payload) }
+        Mutation {
+            key_hash: 0,
+            operation: LETTER,
+            payload: Box::new(payload),
+            is_confirmed: Arc::default(),
+        }
     }
 }
 
-/// What the target lacks of a part, of which it has `staged` bytes. Those have one key, and so stay
-/// in order.
-pub(crate) fn pieces(table: TableId, part: Part, staged: u64) -> impl Iterator<Item = Mutation> {
-    // A crash may have left the last one unsynced.
-    let start = staged.min(part.size).saturating_sub(1) / PIECE_SIZE * PIECE_SIZE;
+/// Where to go on with a part of which the target has `staged` bytes. A crash may have left its last
+/// piece unsynced.
+pub(crate) fn resumption(part: &Part, staged: u64) -> u64 {
+    staged.min(part.size).saturating_sub(1) / PIECE_SIZE * PIECE_SIZE
+}
+
+/// They have one key, and so stay in order.
+pub(crate) fn pieces(table: TableId, part: Part, start: u64) -> impl Iterator<Item = Mutation> {
     (start..part.size).step_by(PIECE_SIZE as usize).map(move |offset| {
         let (part, key_hash) = (part.clone(), part.key_hash);
         let payload = move || {
@@ -94,6 +103,11 @@ pub(crate) fn pieces(table: TableId, part: Part, staged: u64) -> impl Iterator<I
             part.read(offset..part.size.min(offset + PIECE_SIZE), &mut bytes)?;
             Ok(bytes)
         };
-        Mutation { key_hash, operation: PIECE, payload: Box::new(payload) }
+        Mutation {
+            key_hash,
+            operation: PIECE,
+            payload: Box::new(payload),
+            is_confirmed: Arc::default(),
+        }
     })
 }

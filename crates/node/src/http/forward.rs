@@ -31,7 +31,11 @@ pub(super) struct Forward {
 }
 
 /// A client's own connection to another node, kept for its next request.
-pub(super) struct Upstream(Box<(Connection, Route)>);
+pub(super) struct Upstream {
+    connection: Box<Connection>,
+    route: Route,
+    checked_in_view: Option<u64>,
+}
 
 enum Failure {
     /// The other node has not had the whole request.
@@ -72,7 +76,7 @@ impl Forward {
             refuse(response, &Refusal::Unavailable(cause.into()));
             return true;
         };
-        let (connection, route) = &mut *link.0;
+        let Upstream { connection, route, .. } = &mut link;
         let moved = async {
             membership.until_moved(*route).await;
             Err(Failure::Unknown)
@@ -91,13 +95,15 @@ impl Forward {
         membership: &Membership,
         kept: Option<Upstream>,
     ) -> Option<Upstream> {
-        if let Some(mut kept) = kept.filter(|kept| Some(kept.0.1) == membership.route(self.target))
-            && !kept.0.0.is_spoilt().await
+        if let Some(mut kept) = kept
+            && membership.confirms(kept.route, self.target, &mut kept.checked_in_view)
+            && !kept.connection.is_spoilt().await
         {
             return Some(kept);
         }
         let (stream, route) = membership.reach(self.target, shard.admission_wait()).await?;
-        Some(Upstream(Box::new((Connection::new(stream, &shard.context.config), route))))
+        let connection = Box::new(Connection::new(stream, &shard.context.config));
+        Some(Upstream { connection, route, checked_in_view: None })
     }
 
     /// Returns whether the connection can take another request.

@@ -71,7 +71,7 @@ impl Output {
             return Ok(());
         }
         self.keys
-            .get_or_insert_with(|| shard.context.keys.claim())
+            .get_or_insert_with(|| shard.keys.claim())
             .grow(count, shard.admission_wait())
             .await
     }

@@ -124,7 +124,7 @@ impl Session<'_> {
         if !is_decoder_spent {
             load.table.keep_decoder(&load.definition, &load.options, decoder);
         }
-        let mut keys = (upserts > 0).then(|| self.shard.context.keys.claim());
+        let mut keys = (upserts > 0).then(|| self.shard.keys.claim());
         keys.as_mut().is_none_or(|keys| keys.try_grow(upserts)).then_some(())?;
         let content =
             Content::Rows(keys.into_iter().fold(block, |block, keys| keys.attach_to(block)));

@@ -21,7 +21,7 @@ impl Shard {
 
     async fn write_part(&self, table: &Table, changes: &[Change]) -> Result<Part, SinkError> {
         let (store, began) = (&self.context.store, self.now());
-        let (mut stager, mut keys) = (store.stager(table), self.context.keys.claim());
+        let (mut stager, mut keys) = (store.stager(table), self.keys.claim());
         for writes in store.batches(table, changes) {
             let (batch, mode) = writes?;
             keys.force(upserts_in(table, &batch));

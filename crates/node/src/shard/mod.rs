@@ -42,6 +42,7 @@ pub(crate) use self::transactions::{
 use self::waiters::Waiters;
 use crate::context::Context;
 use crate::coordinator::TABLE_DROPPED;
+use crate::key_budget::KeyAccount;
 use crate::load::Refusal;
 use crate::log_keeper::ToKeeper;
 use crate::messages::{Arrival, CatalogChange, ToCoordinator, ToShard};
@@ -65,6 +66,7 @@ pub(crate) struct Shard {
     pub stream_memory: Rc<Pool>,
     pub counters: RefCell<ShardCounters>,
     pub writers: Writers,
+    pub keys: KeyAccount,
     /// So that other sites' requests do not take all the side threads.
     pub inbox_turns: Turns,
     this: Weak<Self>,
@@ -101,6 +103,7 @@ pub(crate) async fn run(
         backlog_memory: Pool::new(context.memory.backlog),
         counters: RefCell::default(),
         writers: Writers::new(seed.writers),
+        keys: context.keys.account_of(index),
         inbox_turns: Turns::new(INBOX_WRITES_MAX),
         this: this.clone(),
         latencies: RefCell::default(),

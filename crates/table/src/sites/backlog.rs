@@ -29,6 +29,8 @@ pub struct Backlog {
     pin: Pin,
     received: Option<Received>,
     latest_version: u64,
+    /// When that was the latest.
+    read_at: i64,
     rows: u64,
     /// For a copy.
     tombstones: Vec<TombstoneFile>,
@@ -55,6 +57,7 @@ impl Backlog {
             pin,
             received,
             latest_version,
+            read_at: now_millis(),
             rows: delta.log.totals().rows,
             tombstones: tombstones.cloned().collect(),
         }
@@ -116,7 +119,7 @@ impl Backlog {
     }
 
     fn add_commits(&self, shipment: &mut Shipment, group_count: usize) -> Result<bool, TableError> {
-        shipment.planned_at = now_millis();
+        shipment.planned_at = self.read_at;
         let (folder, table) = (&self.folder, &self.table.spec);
         // A single group has all keys, and keeps their changes in order.
         let needs_grouping = table.layout.is_keyed() && group_count > 1;

@@ -8,7 +8,7 @@ use millrace_decode::{Columns, logged_columns};
 use millrace_schema::{Selection, Twin};
 
 use super::*;
-use crate::delta::now_stamp;
+use crate::delta::{now_millis, now_stamp};
 
 const KEYS: u32 = 150;
 const GROUPS: usize = 4;
@@ -219,6 +219,19 @@ fn a_backlog_has_each_key_once_and_deals_small_files_to_the_groups() {
     assert!(whole_files == 2 && dealt_to.len() > 1, "{whole_files} {dealt_to:?}");
     settle(&mut sites, &mut edges);
     assert!(sites[1].lines() == sites[0].lines());
+}
+
+#[test]
+fn a_shipment_that_is_planned_late_does_not_hide_the_age_of_later_commits() {
+    let (mut sites, mut edges) = mesh(2, || u64::MAX);
+    settle(&mut sites, &mut edges);
+    let received = sites[1].writer.received_from(origin(0));
+    let (source, progress) = (&mut sites[0], Progress { received, ..Progress::default() });
+    source.change(1, Some(1));
+    let backlog = source.writer.backlog(&source.table, "1", u64::MAX, progress).unwrap().unwrap();
+    let before_next_commit = now_millis();
+    std::thread::sleep(Duration::from_millis(5));
+    assert!(backlog.next_shipment(GROUPS).unwrap().unwrap().planned_at <= before_next_commit);
 }
 
 #[test]

@@ -145,6 +145,7 @@ impl Membership {
             current_until: 0.into(),
             is_over: Latch::default(),
             has_warned_of_tls: false.into(),
+            views: 0.into(),
             state: State { first_catalog, stale_since: Some(Duration::ZERO), ..State::default() }
                 .into(),
         }))

@@ -199,6 +199,7 @@ impl Membership {
         state.doors =
             doors.filter(|doors| view.owner.is_some_and(|owner| owner.number == doors.appointment));
         state.view = view;
+        self.views.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Has the owner, if it is here, look for commits that no leader has told it of.

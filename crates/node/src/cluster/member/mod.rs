@@ -52,6 +52,8 @@ pub(crate) struct Membership {
     /// Set when the node ends, so that nothing waits for the leader any more.
     is_over: Latch,
     has_warned_of_tls: AtomicBool,
+    /// Counts changes of the state's view, so that a request need not lock it to find none.
+    views: AtomicU64,
     state: Mutex<State>,
 }
 

@@ -56,7 +56,7 @@ impl Membership {
     }
 
     /// `None` if it takes no requests just now.
-    pub fn route(&self, target: Target) -> Option<Route> {
+    fn route(&self, target: Target) -> Option<Route> {
         let state = self.state();
         let is_target = |node: &&NodeView| target == Target::Node(node.id) && node.is_present;
         if let Some(address) =
@@ -67,6 +67,13 @@ impl Membership {
         let doors = state.doors?;
         let address = if target == Target::OwnerNative { doors.native } else { doors.http };
         Some(Route { target, address, appointment: doors.appointment })
+    }
+
+    /// Whether `route` still leads to `target`. `checked_in` is the view in which it last did.
+    pub fn confirms(&self, route: Route, target: Target, checked_in: &mut Option<u64>) -> bool {
+        let view = Some(self.views.load(Ordering::Relaxed));
+        route.target == target
+            && (std::mem::replace(checked_in, view) == view || self.route(target) == Some(route))
     }
 
     /// Waits through a change of owners, for `patience` at most.
@@ -101,8 +108,11 @@ impl Membership {
             Target::Node(_) => self.route(route.target) == Some(route),
             _ => self.state().view.owner.is_some_and(|owner| owner.number == route.appointment),
         };
-        while stays() {
+        loop {
             sleep(WATCH_INTERVAL).await;
+            if !stays() {
+                return;
+            }
         }
     }
 }

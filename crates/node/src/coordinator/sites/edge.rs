@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use futures_lite::future::or;
 use millrace_schema::{Table, TableName};
 use millrace_table::{Backlog, Part, Progress, Received, Shipment};
@@ -16,7 +16,7 @@ use super::shipping::Shipping;
 use super::{DELTA_ONLY, StoredEdge};
 use crate::coordinator::publisher::Publisher;
 use crate::coordinator::{Coordinator, TABLE_DROPPED};
-use crate::duplication::{Letter, Receipt, ShippingCounters, pieces};
+use crate::duplication::{Letter, Receipt, ShippingCounters, pieces, resumption};
 use crate::runtime::condition::Condition;
 use crate::runtime::{sleep, spawn};
 use crate::sink::SinkError;
@@ -40,8 +40,8 @@ pub(in crate::coordinator) struct Edge {
     copies: Cell<u64>,
     /// Where a copy ends. If its own receipt is lost, the next one tells whether it arrived.
     uncounted_copy: Cell<Option<Received>>,
-    /// Of the last shipment, in case the target refuses it.
-    confirmed_parts: RefCell<HashSet<u64>>,
+    /// For each part of the last shipment, whether its last piece is confirmed. A new try skips those.
+    parts: RefCell<HashMap<u64, Arc<AtomicBool>>>,
     /// What the target was last known to call the table.
     pub(super) name_at_target: RefCell<Option<TableName>>,
     retry_pause: Cell<Duration>,
@@ -73,7 +73,7 @@ impl Edge {
             copy,
             copies,
             uncounted_copy: Cell::default(),
-            confirmed_parts: RefCell::default(),
+            parts: RefCell::default(),
             name_at_target: RefCell::default(),
             retry_pause,
             is_stopping,
@@ -168,6 +168,7 @@ impl Edge {
             progress.received = receipt.received;
             if self.uncounted_copy.take().is_some_and(|end| Some(end) == receipt.received) {
                 self.copies.update(|count| count + 1);
+                self.copy.take();
             }
             self.name_at_target.replace(Some(followed.spec.name.clone()));
             let (backlog, latest) = self.backlog(&publisher, progress).await?;
@@ -221,16 +222,26 @@ impl Edge {
     ) -> Result<Receipt, SinkError> {
         let Shipment { table, manifest, batches, .. } = shipment;
         let (to, is_copy, mut size, mut lacking) = (manifest.to, manifest.is_copy(), 0, 0);
-        let keys = batches.iter().flatten().map(|part| part.key).collect();
+        let earlier_parts = self.parts.take();
         let mut what_is_lacking = |part: Part| {
-            let staged = staged.remove(&part.key).unwrap_or(0);
-            (size, lacking) = (size + part.size, lacking + part.size.saturating_sub(staged));
-            let is_there = staged == part.size && self.confirmed_parts.borrow().contains(&part.key);
-            (!is_there).then(|| pieces(table.id, part, staged))
+            let (key, staged) = (part.key, staged.remove(&part.key).unwrap_or(0));
+            size += part.size;
+            let is_there =
+                |flag: &&Arc<AtomicBool>| staged == part.size && flag.load(Ordering::Relaxed);
+            if let Some(is_confirmed) = earlier_parts.get(&key).filter(is_there) {
+                self.parts.borrow_mut().insert(key, is_confirmed.clone());
+                return Vec::new();
+            }
+            let start = resumption(&part, staged);
+            lacking += part.size - start;
+            let pieces: Vec<_> = pieces(table.id, part, start).collect();
+            self.parts
+                .borrow_mut()
+                .extend(pieces.last().map(|last| (key, last.is_confirmed.clone())));
+            pieces
         };
-        let mutations = |parts: Vec<Part>| {
-            parts.into_iter().filter_map(&mut what_is_lacking).flatten().collect()
-        };
+        let mutations =
+            |parts: Vec<Part>| parts.into_iter().flat_map(&mut what_is_lacking).collect();
         let batches: Vec<_> = batches.into_iter().map(mutations).collect();
         if !staged.is_empty() {
             shipping
@@ -245,7 +256,6 @@ impl Edge {
             shipping.ship(batch).await?;
         }
         self.uncounted_copy.set(is_copy.then_some(to));
-        self.confirmed_parts.replace(keys);
         let receipt =
             shipping.post(Letter { manifest: Some(manifest), ..Letter::new(&table) }).await?;
         if receipt.received != Some(to) {

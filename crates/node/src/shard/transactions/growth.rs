@@ -68,7 +68,7 @@ impl Shard {
         if let Some(Addition { content: Content::Rows(bytes) | Content::Staged(bytes), .. }) =
             seed.additions.iter_mut().find(is_keyed)
         {
-            let mut keys = self.context.keys.claim();
+            let mut keys = self.keys.claim();
             keys.force(seed.tally.good_rows);
             *bytes = keys.attach_to(bytes.clone());
         }
