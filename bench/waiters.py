@@ -160,8 +160,8 @@ def measure_waves(
     figures.add("Commit to reply, p99 in ms", system, percentiles[98])
 
 
-def seconds_to_write_replies() -> float:
-    """By a loop that does nothing else, on the server's CPU, to the same kind of client."""
+def delays_of_ready_replies(count: int) -> list[float]:
+    """In ms after each wave's first. They come from a loop that does nothing else but send them."""
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         pairs = [
@@ -170,13 +170,21 @@ def seconds_to_write_replies() -> float:
         ]
         if not (writer := os.fork()):
             os.sched_setaffinity(0, {servers.SERVER_CPU})
-            time.sleep(0.5)
-            for _, accepted in pairs:
-                accepted.send(bytes(400))
+            reply = bytes(400)
+            for _ in range(count):
+                for _, accepted in pairs:
+                    accepted.recv(4096)
+                time.sleep(0.5)
+                for _, accepted in pairs:
+                    accepted.send(reply)
             os._exit(0)
-        arrivals = [arrival for _, arrival in exchange([client for client, _ in pairs], b"?")]
+        delays = []
+        for _ in range(count):
+            arrivals = [arrival for _, arrival in exchange([client for client, _ in pairs], b"?")]
+            first = min(arrivals)
+            delays += [1000 * (arrival - first) for arrival in arrivals]
         os.waitpid(writer, 0)
-    return max(arrivals) - min(arrivals)
+    return delays
 
 
 def measure_round(figures: Figures, seconds: int) -> None:
@@ -190,5 +198,5 @@ def measure_round(figures: Figures, seconds: int) -> None:
             waves[f"Each polls every {interval * 1000:.0f} ms"] = polling
         for system, wave in waves.items():
             measure_waves(figures, system, coordinator, node, wave, seconds)
-    writing = 1000 * seconds_to_write_replies()
+    writing = quantiles(delays_of_ready_replies(seconds), n=100)[98]
     figures.add("Commit to reply, p99 in ms", "Only writing the replies", writing)

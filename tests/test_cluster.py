@@ -159,7 +159,8 @@ def test_a_long_absence_of_the_coordinator_is_no_failure_and_loses_nothing(clust
 
 
 def test_without_a_coordinator_appends_end_at_the_budget_and_all_show_afterwards(cluster):
-    [node] = cluster.start(1, config="memory_mib = 256\nadmission_wait_ms = 200")
+    config = "memory_mib = 420\nadmission_wait_ms = 200\nconnections_max = 99\nlabels.count_max = 9"
+    [node] = cluster.start(1, config=config)
     node.create("d.t", "(id INT, v STRING)")
     cluster.coordinators[0].kill()
     for accepted in range(5000):

@@ -160,9 +160,9 @@ def test_a_store_that_outlasts_all_patience_loses_and_doubles_nothing(cluster, s
             first_try = pool.submit(nodes[0].call, "d/t/_stream_load", [{"id": 1}], **SYNC, label=1)
             for at, node in enumerate(nodes):
                 node.must_load("d.t", [{"id": 2 + at}], **ASYNC)
-            # Longer than the owner waits for its log, and than a put is tried again.
-            time.sleep(25)
-            assert first_try.done() and (first_try.exception() or first_try.result()[0] == 503)
+            # The owner gives up its term once a put has been tried in vain for long enough.
+            failure = first_try.exception(timeout=60)
+            assert isinstance(failure, LOST) or first_try.result()[0] == 503
     finally:
         store.thaw()
     assert Load(nodes).labelled(1, lambda: nodes[1])
