@@ -8,6 +8,7 @@ pub(crate) const NOT_A_NUMBER: &str = "not a number";
 
 #[inline(always)]
 pub(crate) fn integer(text: &[u8]) -> Parsed<i64> {
+    // Most are short and have no sign, and skip the tests for the rest.
     let unsigned = if let 1..=8 = text.len() { eight_digits(text) } else { None };
     if let Some(value) = unsigned {
         return Ok(value);

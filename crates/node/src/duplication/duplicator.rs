@@ -111,8 +111,8 @@ impl Shipper<'_> {
             }
             let (sequence, answer) = connection.receive().await?;
             // Any other says only that the target is still at work.
-            if let Some((size, is_confirmed)) = in_flight.remove(&sequence) {
-                queues.handle_confirmed(sequence);
+            if queues.handle_confirmed(sequence) {
+                let (size, is_confirmed) = in_flight.remove(&sequence).expect("it was in flight");
                 is_confirmed.store(true, Ordering::Relaxed);
                 self.counters.shipped_ops.fetch_add(1, Ordering::Relaxed);
                 self.counters.shipped_bytes.fetch_add(size, Ordering::Relaxed);

@@ -4,19 +4,19 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_lite::future::or;
 use millrace_schema::{Table, TableName};
-use millrace_table::{Backlog, Part, Progress, Received, Shipment};
+use millrace_table::{Backlog, Progress, Received, Shipment};
 
 use super::shipping::Shipping;
+use super::staging::{Remainder, Staging};
 use super::{DELTA_ONLY, StoredEdge};
 use crate::coordinator::publisher::Publisher;
 use crate::coordinator::{Coordinator, TABLE_DROPPED};
-use crate::duplication::{Letter, Receipt, ShippingCounters, pieces, resumption};
+use crate::duplication::{Letter, Receipt, ShippingCounters};
 use crate::runtime::condition::Condition;
 use crate::runtime::{sleep, spawn};
 use crate::sink::SinkError;
@@ -40,8 +40,7 @@ pub(in crate::coordinator) struct Edge {
     copies: Cell<u64>,
     /// Where a copy ends. If its own receipt is lost, the next one tells whether it arrived.
     uncounted_copy: Cell<Option<Received>>,
-    /// For each part of the last shipment, whether its last piece is confirmed. A new try skips those.
-    parts: RefCell<HashMap<u64, Arc<AtomicBool>>>,
+    staging: RefCell<Staging>,
     /// What the target was last known to call the table.
     pub(super) name_at_target: RefCell<Option<TableName>>,
     retry_pause: Cell<Duration>,
@@ -73,7 +72,7 @@ impl Edge {
             copy,
             copies,
             uncounted_copy: Cell::default(),
-            parts: RefCell::default(),
+            staging: RefCell::default(),
             name_at_target: RefCell::default(),
             retry_pause,
             is_stopping,
@@ -218,39 +217,22 @@ impl Edge {
         &self,
         shipping: &mut Shipping,
         shipment: Shipment,
-        Receipt { mut staged, .. }: Receipt,
+        Receipt { staged, .. }: Receipt,
     ) -> Result<Receipt, SinkError> {
         let Shipment { table, manifest, batches, .. } = shipment;
-        let (to, is_copy, mut size, mut lacking) = (manifest.to, manifest.is_copy(), 0, 0);
-        let earlier_parts = self.parts.take();
-        let mut what_is_lacking = |part: Part| {
-            let (key, staged) = (part.key, staged.remove(&part.key).unwrap_or(0));
-            size += part.size;
-            let is_there =
-                |flag: &&Arc<AtomicBool>| staged == part.size && flag.load(Ordering::Relaxed);
-            if let Some(is_confirmed) = earlier_parts.get(&key).filter(is_there) {
-                self.parts.borrow_mut().insert(key, is_confirmed.clone());
-                return Vec::new();
-            }
-            let start = resumption(&part, staged);
-            lacking += part.size - start;
-            let pieces: Vec<_> = pieces(table.id, part, start).collect();
-            self.parts
-                .borrow_mut()
-                .extend(pieces.last().map(|last| (key, last.is_confirmed.clone())));
-            pieces
-        };
-        let mutations =
-            |parts: Vec<Part>| parts.into_iter().flat_map(&mut what_is_lacking).collect();
-        let batches: Vec<_> = batches.into_iter().map(mutations).collect();
-        if !staged.is_empty() {
-            shipping
-                .post(Letter { obsolete: staged.into_keys().collect(), ..Letter::new(&table) })
-                .await?;
+        let (to, is_copy) = (manifest.to, manifest.is_copy());
+        let Remainder { batches, size, size_of_whole, obsolete } =
+            self.staging.borrow_mut().begin(table.id, batches, staged);
+        if !obsolete.is_empty() {
+            shipping.post(Letter { obsolete, ..Letter::new(&table) }).await?;
         }
         if is_copy {
             let start = self.shipped_bytes();
-            self.copy.set(CopyProgress { size, start: Some(start), end: start + lacking });
+            self.copy.set(CopyProgress {
+                size: size_of_whole,
+                start: Some(start),
+                end: start + size,
+            });
         }
         for batch in batches {
             shipping.ship(batch).await?;

@@ -3,6 +3,7 @@
 mod edge;
 mod receiving;
 mod shipping;
+mod staging;
 
 use std::rc::Rc;
 
