@@ -45,7 +45,7 @@ def test_it_starts_its_own_node_and_cleans_up(tmp_path, workload):
     [run] = report["runs"]
     rows = run["requests"] * report["rows_per_request"]
     assert rows > 0 and run["rows_per_second"] == pytest.approx(rows / run["seconds"])
-    assert not list(tmp_path.iterdir())
+    assert run["ids_were_read"] and not list(tmp_path.iterdir())
 
 
 def test_a_sweep_passes_the_peak_and_leaves_reports_that_others_read(node):
@@ -81,6 +81,14 @@ def test_it_fails_if_the_table_is_not_what_was_acknowledged(node):
     bench, table = start_bench(node, "--rates", 50, "--seconds", 2)
     node.must_load(table, [{"id": 1}] * 1000, format="json")
     assert "100 rows were acknowledged, but the tables have 1" in bench.communicate()[1]
+    assert bench.returncode == 1
+
+
+def test_it_fails_if_one_row_stands_for_another(node):
+    bench, table = start_bench(node, "--rates", 50, "--seconds", 3)
+    node.sql(f"DELETE FROM {table} WHERE id = 1")
+    node.must_load(table, [{"id": 2}], format="json")
+    assert "have 150 rows, but not those acknowledged" in bench.communicate()[1]
     assert bench.returncode == 1
 
 

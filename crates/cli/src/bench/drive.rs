@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use hdrhistogram::Histogram;
 
+use super::audit::Fingerprint;
+
 /// A run that has fallen behind goes on for this many times its length, to send what was due.
 const OVERRUN_MAX: u32 = 3;
 const SILENCE_MAX: Duration = Duration::from_secs(600);
@@ -29,8 +31,8 @@ pub trait Driver {
         answers: &mut Vec<(usize, Answer)>,
     ) -> anyhow::Result<()>;
 
-    /// How many rows the tables must have, if it is not all that were acknowledged.
-    fn distinct_keys(&self) -> Option<u64> {
+    /// The rows that the tables must have, if those are not all that were acknowledged.
+    fn distinct_keys(&self) -> Option<Fingerprint> {
         None
     }
 }
@@ -68,10 +70,17 @@ pub fn new_histogram() -> Histogram<u32> {
     histogram
 }
 
+#[derive(Clone, Copy)]
+struct Request {
+    number: u64,
+    due: Duration,
+}
+
 #[derive(Default)]
 pub struct Tally {
     pub acknowledged: u64,
-    pub overloaded: u64,
+    /// The numbers of those requests, from 0 in each run.
+    pub overloaded: Vec<u64>,
     /// Due, but still waiting for a connection when the run was given up.
     pub unsent: u64,
     pub elapsed: Duration,
@@ -80,16 +89,16 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, answer: Answer, due: Duration, now: Duration) -> anyhow::Result<()> {
+    fn count(&mut self, request: Request, answer: Answer, now: Duration) -> anyhow::Result<()> {
         self.elapsed = now;
         if answer == Answer::Overloaded {
-            self.overloaded += 1;
+            self.overloaded.push(request.number);
             return Ok(());
         }
         self.acknowledged += 1;
         let second = now.as_secs() as usize;
         self.latencies.resize_with(second + 1, new_histogram);
-        Ok(self.latencies[second].record((now - due).as_nanos() as u64)?)
+        Ok(self.latencies[second].record((now - request.due).as_nanos() as u64)?)
     }
 }
 
@@ -97,7 +106,7 @@ impl Tally {
 pub fn drive(driver: &mut dyn Driver, pace: Pace) -> anyhow::Result<Tally> {
     let room = pace.connections * pace.pipeline;
     let mut free: VecDeque<_> = (0..pace.connections).cycle().take(room).collect();
-    let mut dues = vec![VecDeque::new(); pace.connections];
+    let mut in_flight = vec![VecDeque::new(); pace.connections];
     let (mut tally, mut answers, mut sent) = (Tally::default(), Vec::new(), 0);
     let (start, mut now, mut last_heard) = (Instant::now(), Duration::ZERO, Duration::ZERO);
     loop {
@@ -108,7 +117,7 @@ pub fn drive(driver: &mut dyn Driver, pace: Pace) -> anyhow::Result<Tally> {
             && let Some(connection) = free.pop_front()
         {
             driver.send(connection)?;
-            dues[connection].push_back(due);
+            in_flight[connection].push_back(Request { number: sent, due });
             sent += 1;
         }
         let patience = match pace.due(sent, now) {
@@ -119,10 +128,10 @@ pub fn drive(driver: &mut dyn Driver, pace: Pace) -> anyhow::Result<Tally> {
         driver.receive(patience, &mut answers)?;
         now = start.elapsed();
         for (connection, answer) in answers.drain(..) {
-            let Some(due) = dues[connection].pop_front() else {
+            let Some(request) = in_flight[connection].pop_front() else {
                 anyhow::bail!("an answer too many")
             };
-            tally.count(answer, due, now)?;
+            tally.count(request, answer, now)?;
             free.push_back(connection);
             last_heard = now;
         }

@@ -109,7 +109,8 @@ impl Upserts {
         Ok(RecordBatch::try_new(self.events.schema(), columns)?)
     }
 
-    pub fn distinct_keys(&self) -> u64 {
-        self.is_drawn.iter().filter(|is_drawn| **is_drawn).count() as u64 + self.batches
+    pub fn distinct_keys(&self) -> impl Iterator<Item = i64> {
+        let drawn = (0..).zip(&self.is_drawn).filter_map(|(key, is_drawn)| is_drawn.then_some(key));
+        drawn.chain(-(self.batches as i64)..0)
     }
 }

@@ -11,6 +11,7 @@ use futures_lite::FutureExt;
 use futures_lite::future::{BoxedLocal, block_on};
 use millrace_client::{Ack, Client, ClientOptions, Error, Rows, Written};
 
+use super::audit::Fingerprint;
 use super::drive::{Answer, Driver};
 use super::events::Upserts;
 
@@ -124,10 +125,10 @@ impl Driver for Calls {
         Ok(())
     }
 
-    fn distinct_keys(&self) -> Option<u64> {
+    fn distinct_keys(&self) -> Option<Fingerprint> {
         match &self.source {
             Source::Made(_) => None,
-            Source::Upserts(upserts) => Some(upserts.distinct_keys()),
+            Source::Upserts(upserts) => Some(Fingerprint::of(upserts.distinct_keys())),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `millrace bench`: drives a node at rising rates, and checks that its tables have every row.
 
+mod audit;
 mod drive;
 mod events;
 mod http;
@@ -13,12 +14,13 @@ mod workload;
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use millrace_node::{Config, Node};
 use rustix::thread::{CpuSet, sched_setaffinity, set_current_timer_slack};
 
+use self::audit::{Ledger, audit};
 use self::drive::{Pace, drive};
 use self::events::Events;
 use self::report::{Report, Run};
@@ -28,7 +30,6 @@ use crate::grid::say;
 
 /// Of the closed loop's rate.
 const SHARES: [f64; 8] = [0.1, 0.25, 0.5, 0.7, 0.85, 1.0, 1.2, 1.5];
-const PUBLISH_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -146,7 +147,8 @@ fn make_runs(arguments: &Arguments, client: &Client, database: &str) -> anyhow::
     offers.extend(rates.is_empty().then_some(None));
     let show = |line| if arguments.json { Ok(()) } else { say(line) };
     show(report::heading_line())?;
-    let (rows_per_request, mut rows, mut runs) = (workload.rows_per_request(), 0, Vec::new());
+    let (rows_per_request, mut runs) = (workload.rows_per_request(), Vec::new());
+    let mut ledger = Ledger::new(workload.body_count(), rows_per_request);
     while let Some(offer) = offers.pop_front() {
         let pace = Pace {
             requests_per_second: offer.map(|rate| rate / rows_per_request as f64),
@@ -155,9 +157,9 @@ fn make_runs(arguments: &Arguments, client: &Client, database: &str) -> anyhow::
             pipeline: workload.pipeline(),
         };
         let (began, tally) = (SystemTime::now(), drive(&mut *driver, pace)?);
-        rows = driver.distinct_keys().unwrap_or(rows + tally.acknowledged * rows_per_request);
-        let until_visible = (!arguments.requests_only).then(|| await_rows(client, database, rows));
-        let run = Run::new((offer, rows_per_request), began, tally, until_visible.transpose()?);
+        let expected = driver.distinct_keys().unwrap_or_else(|| ledger.enter(&tally));
+        let audit = (!arguments.requests_only).then(|| audit(client, database, expected));
+        let run = Run::new((offer, rows_per_request), began, tally, audit.transpose()?);
         show(run.line())?;
         if offer.is_none() && !arguments.closed_loop {
             offers.extend(SHARES.map(|share| Some((share * run.rows_per_second).ceil())));
@@ -165,22 +167,4 @@ fn make_runs(arguments: &Arguments, client: &Client, database: &str) -> anyhow::
         runs.push(run);
     }
     Ok(runs)
-}
-
-/// Returns how long they took to show.
-fn await_rows(client: &Client, database: &str, expected: u64) -> anyhow::Result<Duration> {
-    let started = Instant::now();
-    loop {
-        let tables = client.status()?.coordinator.tables;
-        let ours = tables.iter().filter(|table| table.name.starts_with(database));
-        let visible: u64 = ours.map(|table| table.rows).sum();
-        if visible >= expected || started.elapsed() > PUBLISH_TIMEOUT {
-            ensure!(
-                visible == expected,
-                "{expected} rows were acknowledged, but the tables have {visible}"
-            );
-            return Ok(started.elapsed());
-        }
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }

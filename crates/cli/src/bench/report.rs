@@ -9,6 +9,7 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::Serialize;
 
+use super::audit::Audit;
 use super::drive::{Tally, new_histogram};
 use super::plots;
 
@@ -43,8 +44,8 @@ pub struct Run {
     pub offered_rows_per_second: Option<f64>,
     pub rows_per_second: f64,
     seconds: f64,
-    /// After the last answer, until the tables had every row.
-    seconds_until_visible: Option<f64>,
+    #[serde(flatten)]
+    audit: Option<Audit>,
     requests: u64,
     requests_overloaded: u64,
     requests_unsent: u64,
@@ -75,7 +76,7 @@ impl Run {
         (offered_rows_per_second, rows_per_request): (Option<f64>, u64),
         began: SystemTime,
         tally: Tally,
-        until_visible: Option<Duration>,
+        audit: Option<Audit>,
     ) -> Self {
         let histogram = tally.latencies.iter().fold(new_histogram(), |all, second| all + second);
         let [p50, p90, p99, p999, max] =
@@ -85,9 +86,9 @@ impl Run {
             offered_rows_per_second,
             rows_per_second: (tally.acknowledged * rows_per_request) as f64 / seconds,
             seconds,
-            seconds_until_visible: until_visible.as_ref().map(Duration::as_secs_f64),
+            audit,
             requests: tally.acknowledged,
-            requests_overloaded: tally.overloaded,
+            requests_overloaded: tally.overloaded.len() as u64,
             requests_unsent: tally.unsent,
             latency_ms: Latencies { p50, p90, p99, p999, max },
             histogram,

@@ -153,8 +153,13 @@ impl Workload {
         Ok(events.body(syntax, self.rows_per_request())?)
     }
 
+    /// Requests take that many in turn.
+    pub fn body_count(&self) -> u64 {
+        DISTINCT_ROWS.div_ceil(self.rows_per_request())
+    }
+
     fn bodies(&self) -> anyhow::Result<Vec<Bytes>> {
-        let (mut events, count) = (Events::new(), DISTINCT_ROWS.div_ceil(self.rows_per_request()));
+        let (mut events, count) = (Events::new(), self.body_count());
         let bodies = (0..count).map(|_| self.body(&mut events)).collect::<Result<Vec<_>, _>>()?;
         // In one buffer, or fetching each would cost more than sending it.
         let mut all = Bytes::from(bodies.concat());
@@ -200,8 +205,7 @@ impl Workload {
             }
             Kind::BulkArrow => {
                 let mut events = Events::new();
-                let all = (0..DISTINCT_ROWS.div_ceil(rows))
-                    .map(|_| Ok(Rows::arrow(&events.batch(rows)?)?));
+                let all = (0..self.body_count()).map(|_| Ok(Rows::arrow(&events.batch(rows)?)?));
                 (Call::Write(Ack::Visible), Source::Made(all.collect::<anyhow::Result<_>>()?))
             }
             Kind::Upsert => {
