@@ -103,7 +103,11 @@ def cpu_per_row(
 
 
 def measure_scaling(figures: Figures, seconds: int) -> None:
-    """At a fixed rate. Two nodes have the CPUs and the load of two shards, and share nothing."""
+    """At a fixed rate, and in a closed loop.
+
+    Two nodes have the CPUs and the load of two shards, and share nothing.
+    """
+    # Each one's name, the CPUs of each of its nodes, their shards, and how many loads each gets.
     setups: list[tuple[str, list[int | str], int, int]] = [
         ("Millrace", [servers.ALL_CPUS], 2, 2),
         ("two nodes with half the load each", [servers.SERVER_CPU, servers.CLIENT_CPU], 1, 1),
@@ -122,6 +126,11 @@ def measure_scaling(figures: Figures, seconds: int) -> None:
             with ExitStack() as stack:
                 nodes = [stack.enter_context(servers.millrace("", cpu, shards)) for cpu in cpus]
                 figures.add(title, name, cpu_per_row(nodes, workload, seconds, [*offer, *options]))
+        for name, shards in [("Millrace", 2), ("one shard", 1)]:
+            offer = ["--connections", 2 * connections * shards, *options]
+            with servers.millrace("", servers.ALL_CPUS, shards) as node:
+                cpu_time = cpu_per_row([node], workload, seconds, offer)
+                figures.add(f"{title}, in a closed loop", name, cpu_time)
     for name, shards in [("Millrace", 64), ("on one shard", 1)]:
         for title, value in spread_over(shards, seconds).items():
             figures.add(f"64 shards, {title}", name, value)
