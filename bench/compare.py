@@ -66,6 +66,11 @@ def measure_traffic(figures: Figures, options: Options) -> None:
         saturation.measure_traffic(figures, options.seconds, options.only)
 
 
+def measure_excess(figures: Figures, options: Options) -> None:
+    for _ in range(options.rounds):
+        saturation.measure_excess(figures, options.seconds, options.only)
+
+
 def measure_goals(figures: Figures, options: Options) -> None:
     for name in "small", "native", "upserts":
         PARTS[name](figures, options)
@@ -82,6 +87,7 @@ PARTS: dict[str, Part] = {
     "formats": measure_formats,
     "interfaces": lambda to, given: interfaces.measure(to, given.rounds, given.only),
     "saturation": lambda to, given: saturation.measure_sweeps(to, given.seconds, given.only),
+    "excess": measure_excess,
     "traffic": measure_traffic,
     "scaling": in_rounds(saturation.measure_scaling),
     "upserts": lambda to, given: keyed.measure_upserts(to, given.rounds),

@@ -13,6 +13,7 @@ from figures import Figures
 
 WORKLOADS = ["http-small", "http-sync", "native-small", "bulk-json", "bulk-csv", "bulk-arrow"]
 WORKLOADS += ["upsert", "txn"]
+EXCESSES = [1.2, 2.5]
 # Twice the longest time that the watchdog leaves a shard asleep.
 IDLE_SECONDS = 16
 REPORTS = servers.TARGET / "reports"
@@ -44,12 +45,24 @@ def measure_sweeps(figures: Figures, seconds: int, only: str) -> None:
             peak = max(run["rows_per_second"] for run in runs)
             for title, value in [
                 ("peak rows/s", peak),
-                ("share of the peak at the highest offer", runs[-1]["rows_per_second"] / peak),
                 ("p50 in ms at half load", runs[2]["latency_ms"]["p50"]),
                 ("p99 in ms at half load", runs[2]["latency_ms"]["p99"]),
                 ("most resident MiB", servers.peak_memory_mib(server)),
             ]:
                 figures.add(f"{workload}, {title}", "Millrace", value)
+
+
+def measure_excess(figures: Figures, seconds: int, only: str) -> None:
+    """Each run has a new node and the same number of rows, and so the same compaction to do."""
+    for workload in filter(lambda name: only in name, WORKLOADS):
+        with servers.millrace() as server:
+            peak = servers.bench(server, workload, seconds)["rows_per_second"]
+        for excess in EXCESSES:
+            with servers.millrace() as server:
+                offer = ["--rates", round(excess * peak)]
+                run = servers.bench(server, workload, seconds / excess, *offer)
+            title = f"{workload}, share of the closed loop's rate if offered {excess} times that"
+            figures.add(title, "Millrace", run["rows_per_second"] / peak)
 
 
 @contextmanager
