@@ -34,6 +34,16 @@ def in_rounds(measure: Callable[[Figures, int], None]) -> Part:
     return part
 
 
+def in_rounds_of_chosen(measure: Callable[[Figures, int, str], None]) -> Part:
+    """For a measure that also takes `--only`."""
+
+    def part(figures: Figures, options: Options) -> None:
+        for _ in range(options.rounds):
+            measure(figures, options.seconds, options.only)
+
+    return part
+
+
 def measure_bulk(figures: Figures, options: Options) -> None:
     with servers.scratch() as folder:
         inputs = bulk.events(folder, options.rows)
@@ -61,16 +71,6 @@ def measure_replicas(figures: Figures, options: Options) -> None:
         replica.measure(figures, set_up, options.rounds, options.seconds)
 
 
-def measure_traffic(figures: Figures, options: Options) -> None:
-    for _ in range(options.rounds):
-        saturation.measure_traffic(figures, options.seconds, options.only)
-
-
-def measure_excess(figures: Figures, options: Options) -> None:
-    for _ in range(options.rounds):
-        saturation.measure_excess(figures, options.seconds, options.only)
-
-
 def measure_goals(figures: Figures, options: Options) -> None:
     for name in "small", "native", "upserts":
         PARTS[name](figures, options)
@@ -87,8 +87,8 @@ PARTS: dict[str, Part] = {
     "formats": measure_formats,
     "interfaces": lambda to, given: interfaces.measure(to, given.rounds, given.only),
     "saturation": lambda to, given: saturation.measure_sweeps(to, given.seconds, given.only),
-    "excess": measure_excess,
-    "traffic": measure_traffic,
+    "excess": in_rounds_of_chosen(saturation.measure_excess),
+    "traffic": in_rounds_of_chosen(saturation.measure_traffic),
     "scaling": in_rounds(saturation.measure_scaling),
     "upserts": lambda to, given: keyed.measure_upserts(to, given.rounds),
     "growth": lambda to, given: keyed.measure_growth(to, given.rounds),
