@@ -92,6 +92,12 @@ def test_it_fails_if_one_row_stands_for_another(node):
     assert bench.returncode == 1
 
 
+def test_it_says_that_it_only_counted_the_rows_in_a_bucket(cluster, store):
+    [node] = cluster.start(1, store)
+    [run] = report_of("http-small", "--url", node.url, "--seconds", 0.3, "--closed-loop")["runs"]
+    assert run["requests"] > 0 and run["ids_were_read"] is False
+
+
 @pytest.mark.parametrize("workload", ["http-small", "bulk-json", "native-small", "txn"])
 def test_it_drives_a_node_over_tls(unstarted, identity, workload):
     node = unstarted.start(config=unstarted.use_tls(identity))
